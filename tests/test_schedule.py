@@ -13,7 +13,7 @@ from stressgpu.run import schedule
 from stressgpu.run.lane import Lane
 from stressgpu.run.schedule import BurnPlan, Schedule
 from stressgpu.run.seat import GaveUpError
-from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS, gemm, pcie
+from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS, conv, gemm, pcie
 from tests.evidence import card
 
 ONE_GPU = (card(),)
@@ -63,15 +63,26 @@ def test_each_workload_gets_its_share_of_a_long_run(burn):
     assert seen.busy == pytest.approx({workload.name: 18 * workload.weight for workload in GPU_WORKLOADS})
 
 
+def test_a_default_burn_reaches_every_layer_in_every_way_and_each_peer_of_eight_gpus(burn):
+    peers = tuple(f"GPU-{number}" for number in range(1, 8))
+    trials = burn(lambda *_: True, (conv.WORKLOAD, pcie.WORKLOAD), (card(peers=peers),)).trials
+    assert {trial.conditions.peer for trial in trials} == {None, *peers}
+    varied = (
+        case for trial in trials if trial.workload == "conv" and trial.cases[1:] for case in trial.cases
+    )
+    layers = Counter(way[:3] for way in {(case.op, case.dtype, case.api, case.input) for case in varied})
+    assert [count for (_, dtype, _), count in layers.items() if dtype != "int8"] == [7] * 30
+
+
 def test_a_pause_falls_between_rounds_and_takes_none_of_the_burns_time(burn):
-    seen = burn(lambda *_: True, pause=lambda seen: seen.now > 200 and not seen.pauses)
-    assert seen.pauses == [pytest.approx(360)]
+    seen = burn(lambda *_: True, pause=lambda seen: seen.now > 300 and not seen.pauses)
+    assert seen.pauses == [pytest.approx(2 * 1800 / 7)]
     assert (seen.busy["gemm"], seen.now) == pytest.approx((1800, 1800 + TRIAGE_SECONDS))
-    assert len({trial.cases for trial in seen.trials}) == len(seen.trials) == 10
+    assert len({trial.cases for trial in seen.trials}) == len(seen.trials) == 7
 
 
 def test_a_brief_shortage_costs_only_its_own_time(burn):
-    seen = burn(lambda _, now: not 179 < now < 185)
+    seen = burn(lambda _, now: not 256 < now < 262)
     assert seen.busy["gemm"] > 1790 and seen.now == pytest.approx(1800)
     assert seen.events == []
 

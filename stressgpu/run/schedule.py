@@ -19,7 +19,8 @@ from stressgpu.run.seat import GaveUpError, Terms
 from stressgpu.run.supervisor import HANDOVER_SECONDS, Supervisor
 from stressgpu.workloads.base import DoesNotApplyError, Setting, Workload
 
-_ROUND_SECONDS = 180.0
+# Each round pays for its set-up again. A default burn needs seven, to rotate through every layer and peer.
+_ROUND_SECONDS = 1800 / 7
 _LEAST_SCALE = 0.5
 _RETRY_SECONDS = 1.0
 _POLL_SECONDS = 0.25
