@@ -1,6 +1,7 @@
 """Device buffers, guarded tensors, and what a comparison of them found."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from stressgpu.model.tensors import Tensor
@@ -44,7 +45,7 @@ class Slots:
     tensor: Tensor
     buffer: Buffer
 
-    @property
+    @cached_property
     def stride(self) -> int:
         return slot_bytes(self.tensor.bytes)
 
@@ -56,7 +57,7 @@ class Slots:
         return self.buffer.part(slot * self.stride + GUARD_BYTES, self.tensor.bytes)
 
     def first(self, count: int) -> "Slots":
-        return Slots(self.tensor, self.buffer.part(0, count * self.stride))
+        return self if count == self.count else Slots(self.tensor, self.buffer.part(0, count * self.stride))
 
 
 class Difference(NamedTuple):

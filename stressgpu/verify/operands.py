@@ -9,7 +9,9 @@ from stressgpu.model.machine import GIB, Gpu
 from stressgpu.model.tensors import Pattern, Tensor, Words
 from stressgpu.verify.mismatches import in_tensor
 
-_USUAL_SLOTS, _MOST_SLOTS = 64, 1024
+_USUAL_SLOTS = 64
+# cuDNN needs a variant pack for each slot. Many more would not stay in the CPU's cache, and slow each call.
+_MOST_SLOTS = 256
 _MOST_RING_BYTES = GIB
 
 

@@ -150,7 +150,7 @@ class RealDevice:
     def compare(
         self, slots: Slots, expected: Slots | Pattern | None, tolerance: float | None, poison: bool = False
     ) -> Pending:
-        start, layout = slots.buffer.address, kernel_sources.layout_argument(slots)
+        start, layout = slots.buffer.address, kernel_sources.layout_argument(slots.tensor)
         if isinstance(expected, Pattern):
             due, pattern = (
                 slots.stride // FORMATS[slots.tensor.dtype].size,

@@ -1,13 +1,14 @@
 """Our kernels' source, and their arguments as the structures that they declare."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from stressgpu.machine.memory import GUARD_BYTES, Slots
+from stressgpu.machine.memory import GUARD_BYTES, slot_bytes
 from stressgpu.model.dtypes import FORMATS, DType
-from stressgpu.model.tensors import Dense, Pattern, Words
+from stressgpu.model.tensors import Dense, Pattern, Tensor, Words
 from stressgpu.reference.contraction import Contraction
 from stressgpu.reference.numbers import Array
 
@@ -42,10 +43,10 @@ def pattern_argument(pattern: Pattern) -> Array:
     return _structure([pattern.seed, pattern.amplitude, pattern.threshold, 0])
 
 
-def layout_argument(slots: Slots) -> Array:
-    tensor = slots.tensor
+@functools.lru_cache  # a tiny case needs it every millisecond
+def layout_argument(tensor: Tensor) -> Array:
     poison = FORMATS[tensor.dtype].poison * 0x0101010101010101
-    return _structure([TYPE_CODES[tensor.dtype], slots.stride, GUARD_BYTES, tensor.bytes, poison])
+    return _structure([TYPE_CODES[tensor.dtype], slot_bytes(tensor.bytes), GUARD_BYTES, tensor.bytes, poison])
 
 
 def words_argument(words: Words | None) -> Array:
