@@ -20,7 +20,11 @@ foreach(header cudnn.h cuda_runtime_api.h crt/host_defines.h)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS csrc/*.cpp)
-pybind11_add_module(_core NO_EXTRAS ${sources})
+# The bindings take as long to compile as all the rest, and hold no hot loop. So they start first, at -O1.
+set(bindings ${CMAKE_CURRENT_SOURCE_DIR}/csrc/module.cpp)
+list(REMOVE_ITEM sources ${bindings})
+set_source_files_properties(${bindings} PROPERTIES COMPILE_OPTIONS -O1)
+pybind11_add_module(_core NO_EXTRAS ${bindings} ${sources})
 target_compile_features(_core PRIVATE cxx_std_17)
 target_include_directories(_core SYSTEM PRIVATE ${nvidia_headers})
 target_link_libraries(_core PRIVATE ${CMAKE_DL_LIBS})

@@ -1,5 +1,6 @@
 """Tests marked `gpu` skip, with the reason, where there is none."""
 
+import compileall
 import functools
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import stressgpu
 from stressgpu.machine.cudnn_copies import installed_copies
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -17,6 +19,9 @@ settings.load_profile("seeded")
 # A machine that has only what a burn needs can still run the tests that are marked `gpu`.
 if not all(map(find_spec, ("ClusterShell", "junitparser"))):
     collect_ignore_glob = ["test_fleet*.py", "test_many_runs.py"]
+
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the package again.
+compileall.compile_dir(Path(stressgpu.__file__).parent, quiet=2)
 
 _PROBE = """
 from stressgpu.machine.real.inventory import take_inventory

@@ -1,5 +1,6 @@
 """Options in, exit code out."""
 
+import gc
 import io
 import sys
 from typing import Annotated, Any
@@ -36,6 +37,7 @@ def _commands(
 
 
 def main() -> None:
+    gc.freeze()  # or each full collection, and the exit, would search all that was imported
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8 whatever the locale, and so may a path be
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
