@@ -102,7 +102,7 @@ def _entrants(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator[E
     yield Entrant("memory copy", loads.device_copy(device), "GB/s", 1e-9, 0.1)
     tiny = {"checked": loads.checked(device, _TINY), "unchecked": loads.unchecked(device, _TINY)}
     for name, load in (tiny | {name: server.load(_TINY) for name, server in servers.items()}).items():
-        yield Entrant(f"tiny {name}", _on_one_core(load), "calls/ms", 1e-3, 0.06, turns=3)
+        yield Entrant(f"tiny {name}", _on_one_core(load), "calls/ms", 1e-3, 0.06, turns=5)
 
 
 @contextmanager
