@@ -10,12 +10,14 @@ import select
 import pytest
 
 from stressgpu.cli import main
+from tests.journals import command  # noqa: F401
 from tests.running import (
     BRIEFLY,
     INCOMPLETE,
     PASS,
     UNTIL_STOPPED,
     WRONG_CALL,
+    Finished,
     Running,
     by_name,
     is_alive,
@@ -42,7 +44,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize(
-    ("command", "cause"),
+    ("arguments", "cause"),
     [
         ("melt", "melt"),
         ("burn --hotter", "--hotter"),
@@ -60,8 +62,10 @@ def contents(folder):
         ("burn --simulate healthy --gpus 7", "--gpus"),
     ],
 )
-def test_a_bad_option_gets_one_line_and_leaves_nothing(tmp_path, command, cause):
-    assert cause in refusal(run(tmp_path, command, NO_GPU))
+def test_a_bad_option_gets_one_line_and_leaves_nothing(command, monkeypatch, tmp_path, arguments, cause):  # noqa: F811
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert cause in refusal(Finished(tmp_path, *command(*arguments.split())))
     assert contents(tmp_path) == {}
 
 
