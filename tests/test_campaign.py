@@ -183,6 +183,13 @@ def test_a_gpu_that_cannot_be_shared_leaves_the_run_incomplete(monkeypatch, gpu)
     assert (machine.launches, len(machine.said(FellShort))) == ([], 1)
 
 
+def test_memory_is_not_held_where_it_is_the_hosts(monkeypatch):
+    machine = Machine(monkeypatch, sound, ["memory-held"], gpu=card(integrated=True))
+    [reason] = machine.said(FellShort)
+    assert [launch.trial.conditions.leave_free for launch in machine.launches] == [None]
+    assert "the host's RAM" in reason
+
+
 def test_minutes_are_shared_among_conditions_and_each_try_loops_for_longer(monkeypatch):
     machine = Machine(monkeypatch, sound, ["contention", "clean"], tries=None, seconds=400)
     assert [(row.condition, row.tries) for row in machine.rows.values()] == [

@@ -99,7 +99,7 @@ class Cuda:
     """libcuda's C interface, showing the numbered GPUs in the order given. None stands for success."""
 
     def __init__(self, numbers, status=0, attributes=None, peers=()):
-        attributes = {16: 132, 17: 0, 20: 0, 75: 8, 76: 6, 87: 64} | (attributes or {})
+        attributes = {16: 132, 17: 0, 18: 0, 20: 0, 75: 8, 76: 6, 87: 64} | (attributes or {})
         self.cuInit = lambda _: status
         self.cuGetErrorName = lambda _, text: give(text, b"CUDA_ERROR_NO_DEVICE")
         self.cuDeviceGetCount = lambda out: give(out, len(numbers))
@@ -129,7 +129,7 @@ def test_a_gpu_is_described_by_cuda_and_nvml_together(nvml_lists, cuda_shows):
     assert (gpu.uuid, gpu.name, gpu.total_bytes) == (name_of(0), "Card 0", 141 * GIB)
     assert (gpu.capability, gpu.multiprocessors, gpu.fp64_slowdown) == (86, 132, 64)
     assert (gpu.power_limit_watts, gpu.link_width, gpu.link_generation) == (350.5, 16, 5)
-    assert not (gpu.mig or gpu.display or gpu.exclusive)
+    assert not (gpu.mig or gpu.display or gpu.exclusive or gpu.integrated)
 
 
 def test_limits_that_nvml_will_not_give_are_none(nvml_lists, cuda_shows):
@@ -158,6 +158,12 @@ def test_either_source_can_reveal_a_display(nvml_lists, cuda_shows, watchdog, ac
     nvml_lists(Part(0, DisplayActive=active))
     cuda_shows(0, attributes={17: watchdog})
     assert take_inventory().gpus[0].display is True
+
+
+def test_cuda_says_when_a_gpus_memory_is_the_hosts(nvml_lists, cuda_shows):
+    nvml_lists(Part(0))
+    cuda_shows(0, attributes={18: 1})
+    assert take_inventory().gpus[0].integrated is True
 
 
 def test_exclusive_process_mode_is_noticed(nvml_lists, cuda_shows):

@@ -8,7 +8,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from stressgpu.model.events import FellShort, Skipped
-from stressgpu.model.machine import MIB
+from stressgpu.model.machine import GIB, MIB
 from stressgpu.run import schedule
 from stressgpu.run.lane import Lane
 from stressgpu.run.schedule import BurnPlan, Schedule
@@ -24,7 +24,7 @@ TRIAGE_SECONDS = 300
 def burn(monkeypatch):
     def run(works, workloads=(gemm.WORKLOAD,), gpus=ONE_GPU, host=(), pause=lambda seen: False):
         """`works` is given the GPU and the time, and says whether a trial can do anything."""
-        seen = SimpleNamespace(now=0.0, busy=Counter(), events=[], trials=[], pauses=[])
+        seen = SimpleNamespace(now=0.0, busy=Counter(), events=[], trials=[], pauses=[], on_host=[])
         supervisor = SimpleNamespace(
             clock=lambda: seen.now, worker_bytes=MIB, checked_calls=Counter(), record=seen.events.append
         )
@@ -37,6 +37,7 @@ def burn(monkeypatch):
 
         async def run_trial(lane, trial):
             if lane.gpu is None:
+                seen.on_host.append(trial)
                 await asyncio.Event().wait()
             if works(lane.uuid, seen.now):
                 seen.trials.append(trial)
@@ -72,6 +73,13 @@ def test_a_default_burn_reaches_every_layer_in_every_way_and_each_peer_of_eight_
     )
     layers = Counter(way[:3] for way in {(case.op, case.dtype, case.api, case.input) for case in varied})
     assert [count for (_, dtype, _), count in layers.items() if dtype != "int8"] == [7] * 30
+
+
+@pytest.mark.parametrize(("integrated", "gib"), [(False, 32), (True, 4)])
+def test_the_ram_test_takes_little_where_the_gpu_needs_that_ram(burn, monkeypatch, integrated, gib):
+    monkeypatch.setattr(schedule, "available_bytes", lambda: 64 * GIB)
+    seen = burn(lambda *_: False, gpus=(card(integrated=integrated),), host=HOST_WORKLOADS)
+    assert seen.on_host[0].cases[0].bytes == pytest.approx(gib * GIB, rel=0.01)
 
 
 def test_a_pause_falls_between_rounds_and_takes_none_of_the_burns_time(burn):

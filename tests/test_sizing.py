@@ -10,12 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stressgpu.machine.errors import NoRoomError, UnsupportedError
-from stressgpu.model.cases import ConvCase, DropoutCase, GemmCase, RnnCase, TensorCase
+from stressgpu.model.cases import ConvCase, DropoutCase, GemmCase, MemoryCase, RnnCase, TensorCase
 from stressgpu.model.machine import GIB, MIB
 from stressgpu.model.trials import Trial
+from stressgpu.verify import memory
 from stressgpu.verify.sizing import fit, flops_limit, operand_bytes, require_type, usable_bytes
 from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS
 from stressgpu.workloads.base import DoesNotApplyError, Setting
+from tests.devices import Tape, open_device
 from tests.evidence import card
 
 WORKLOADS = {workload.name: workload for workload in (*GPU_WORKLOADS, *HOST_WORKLOADS)}
@@ -156,6 +158,16 @@ def test_shrinking_keeps_the_alignment_that_tensor_cores_need(room):
 @pytest.mark.parametrize("numbers", CARDS[2:])
 def test_a_display_keeps_one_and_a_half_gigabytes(numbers):
     assert room_on(gpu_of(*numbers)) - room_on(gpu_of(*numbers, display=True)) >= 1.5e9
+
+
+def test_an_integrated_gpu_leaves_the_host_a_quarter_of_their_memory():
+    device, tape = open_device("simulated"), Tape()
+    device.gpu = msgspec.structs.replace(device.gpu, integrated=True)
+    testable = device.free_bytes() - device.gpu.total_bytes // 4
+    case = MemoryCase(step="sweep", share=1)
+    memory.sweep(device, case, 0, tape.meter(case))
+    tested = tape.events[-1].reached
+    assert 0.9 * testable < min(tested, usable_bytes(device)) <= max(tested, usable_bytes(device)) <= testable
 
 
 def test_a_full_gpu_has_no_room_rather_than_less_than_none():

@@ -28,12 +28,18 @@ class Gpu(Struct, frozen=True, kw_only=True):
     exclusive: bool = False
     display: bool = False
     mig: bool = False
+    integrated: bool = False  # its memory is the host's RAM
     peers: tuple[str, ...] = ()
 
     @property
     def display_bytes(self) -> int:
         """What a desktop keeps for itself. A small card could not be tested if it kept all 1.5 GiB."""
         return min(3 * GIB // 2, self.total_bytes // 4) if self.display else 0
+
+    @property
+    def reserved_bytes(self) -> int:
+        """What we leave free. A host can freeze, and not just refuse, when its GPU takes the last RAM."""
+        return self.total_bytes // 4 if self.integrated else self.display_bytes
 
 
 class CudnnCopy(Struct, frozen=True):

@@ -66,6 +66,11 @@ class _MemoryHeld(_Shared):
     _fails: int | None = None
     _works: int | None = None
 
+    def problem(self) -> str | None:
+        if self.card.integrated:
+            return "the GPU's memory is the host's RAM, and taking it all could freeze the machine"
+        return super().problem()
+
     @property
     def _leave(self) -> int:
         if self._fails is None:

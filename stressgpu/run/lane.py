@@ -114,7 +114,7 @@ class Lane:
         until = clock() + trial.seconds
         await self._resident.open(trial)
         # The resident's context is counted again, to cover the libraries that it has yet to load.
-        spare = self._resident.free_bytes - gpu.display_bytes + len(self._guests) * gpu.process_bytes
+        spare = self._resident.free_bytes - gpu.reserved_bytes + len(self._guests) * gpu.process_bytes
         count = min(trial.conditions.processes, self._most_processes, spare // (gpu.process_bytes * 5 // 4))
         if count < trial.conditions.processes:
             self._say_fewer(trial, max(1, count))

@@ -50,7 +50,9 @@ class Schedule:
         each = supervisor.worker_bytes
         available = available_bytes() - each // 2
         processes = max(1, min(plan.processes, available // each // max(1, len(gpus))))
-        self._ram_bytes = max(available // 16, (available - processes * len(gpus) * each) // 2)
+        # An integrated GPU's own tests take most of the RAM.
+        spare = 0 if any(gpu.integrated for gpu in gpus) else available - processes * len(gpus) * each
+        self._ram_bytes = max(available // 16, spare // 2)
         self._processes, self.finished = processes, False
         self._first_round, self._started, self._seconds_before = 0, 0.0, 0.0
         self._idle_seconds: dict[str | None, float] = defaultdict(float)

@@ -34,7 +34,7 @@ class Region:
         piece = min(2 * GIB, 2 ** int(math.log2(device.gpu.total_bytes / 16)))
         while (wanted := -(-min(piece, size - self.size) // ALIGNMENT) * ALIGNMENT) > 0:
             # Another program may be taking memory at this moment.
-            if device.free_bytes() - wanted < device.gpu.display_bytes:
+            if device.free_bytes() - wanted < device.gpu.reserved_bytes:
                 break
             try:
                 self._pieces.append((self.size, device.allocate(wanted)))
@@ -105,7 +105,7 @@ def sweep(device: Device, case: MemoryCase, until: float, meter: Meter) -> None:
         pending.result()
     free = device.free_bytes()
     # Another GPU's worker may open a context here, to test peer transfers.
-    spare = gpu.display_bytes + (gpu.process_bytes if gpu.peers else gpu.process_bytes // 16)
+    spare = gpu.reserved_bytes + (gpu.process_bytes if gpu.peers else gpu.process_bytes // 16)
     with meter.waiting():
         region = Region(device, min(math.ceil(case.share * free), free - spare))
     meter.steady()

@@ -21,8 +21,8 @@ OUTPUT_COPIES = 3
 
 
 def usable_bytes(device: Device) -> int:
-    """Free memory, less what a desktop needs and what the libraries allocate for themselves."""
-    return max(0, device.free_bytes() - device.gpu.display_bytes - device.gpu.process_bytes // 2)
+    """Free memory, less what the machine needs and what the libraries allocate for themselves."""
+    return max(0, device.free_bytes() - device.gpu.reserved_bytes - device.gpu.process_bytes // 2)
 
 
 def require_type(gpu: Gpu, dtype: DType) -> None:

@@ -16,7 +16,8 @@ from stressgpu.machine.real.nvml import ask
 from stressgpu.model.machine import MIB, Gpu
 
 # CUdevice_attribute, from cuda.h.
-_MULTIPROCESSORS, _WATCHDOG, _COMPUTE_MODE, _MAJOR, _MINOR, _FP64_SLOWDOWN = 16, 17, 20, 75, 76, 87
+_MULTIPROCESSORS, _WATCHDOG, _INTEGRATED, _COMPUTE_MODE = 16, 17, 18, 20
+_MAJOR, _MINOR, _FP64_SLOWDOWN = 75, 76, 87
 
 
 class _Listed(NamedTuple):
@@ -67,6 +68,7 @@ class _Driver:
             pci_address=self.text("cuDeviceGetPCIBusId", device),
             exclusive=attribute(_COMPUTE_MODE) != 0,
             display=bool(attribute(_WATCHDOG)),
+            integrated=bool(attribute(_INTEGRATED)),
         )
 
 
