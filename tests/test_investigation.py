@@ -11,7 +11,7 @@ from stressgpu.model.faults import OUT_OF_MEMORY, Fault
 from stressgpu.model.installation import GpuState, Holder
 from stressgpu.model.machine import MIB
 from tests.evidence import causes, verdicts
-from tests.worlds import ALWAYS, BUDGET, SOMETIMES, USUAL_ENGINE, burn, crash, hang, whole_round
+from tests.worlds import ALWAYS, BUDGET, SOMETIMES, USUAL_ENGINE, burn, crash, hang, pulses, whole_round
 
 SEEDS = (1, 2, 3)
 MACHINES = {"1gpu": (1, False), "1gpu+copy": (1, True), "2gpus": (2, False), "2gpus+copy": (2, True)}
@@ -202,6 +202,27 @@ def test_a_card_that_hangs_is_never_taken_for_software(gpus, copy):
     outcome = burn(fails(under_load, "hang"), gpus, copy)
     assert set(causes(outcome.report)) <= {CARD, "unexplained"}, str(outcome)
     assert outcome.seconds <= BUDGET + 1
+
+
+@each_seed
+@pytest.mark.parametrize("gpus", [1, 2])
+@pytest.mark.parametrize("symptom", ["wrong", "status"])
+@pytest.mark.parametrize("rate", [0, SOMETIMES / 200], ids=["never-again", "seldom"])
+def test_a_supply_is_found_though_it_first_failed_at_a_period_where_it_seldom_does(rate, symptom, gpus, seed):
+    def at(period):
+        return lambda scene: scene.gpu == 0 and scene.conditions.period == period
+
+    first, seldom = once(at(0.015), symptom), fails(at(0.015), symptom, rate)
+    world = either(first, *[seldom] * bool(rate), fails(at(0.06), symptom))
+    outcome = investigated(world, "hardware", gpus=gpus, seed=seed, trials=pulses)
+    assert causes(outcome.report) == ["power"], str(outcome)
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_one_period_is_enough_where_a_steady_load_fails_too(gpus):
+    world = fails(lambda scene: scene.library == "cublas" and scene.is_heavy, "status")
+    outcome = investigated(world, gpus=gpus, trials=pulses)
+    assert outcome.inquiries == 1, str(outcome)
 
 
 @with_and_without_a_copy

@@ -34,7 +34,7 @@ from stressgpu.model.report import Report
 from stressgpu.model.trials import Conditions, Setup, Trial
 from stressgpu.triage import triage
 from stressgpu.triage.laboratory import Attempt
-from stressgpu.workloads import GPU_WORKLOADS, conv, doctor, gemm
+from stressgpu.workloads import GPU_WORKLOADS, conv, doctor, gemm, pulse
 from stressgpu.workloads.base import Setting
 from stressgpu.workloads.networks import first_lstm
 from tests.evidence import CUDNN, FINISHED, card, installed, journal, worked
@@ -189,6 +189,10 @@ def short_round(gpu, seed):
         "gemm": gemm.product("bf16", seed),
     }
     return [Trial(workload=name, cases=(case,), seconds=15.0) for name, case in work.items()]
+
+
+def pulses(gpu, seed):
+    return list(pulse.WORKLOAD.trials(Setting(gpu_or_host=gpu, seconds=20.0, seed=seed)))
 
 
 def whole_round(gpu, seed):

@@ -103,4 +103,5 @@ class Fault(Struct, frozen=True, kw_only=True):
         """Finer than the identity, so that one fault's repeats cannot hide a fault with another cause."""
         in_bad_buffer = bool(self.mismatch and self.mismatch.buffer_fails_pattern_test)
         beneath = self.cuda_error, (self.free_bytes or 0).bit_length()
-        return self.identity, self.symptom, self.algorithm, self.recurs, in_bad_buffer, beneath
+        work = self.algorithm, self.conditions.period
+        return self.identity, self.symptom, work, self.recurs, in_bad_buffer, beneath

@@ -25,6 +25,11 @@ def _order(fault: Fault) -> tuple[bool, bool, bool]:
     return fault.gpu is not None, fault.in_cudnn, fault.conditions.processes > 1
 
 
+def _periods_differ(one: Fault, other: Fault) -> bool:
+    """A weak supply may fail seldom at one period of the load, and readily at another."""
+    return one.conditions.period != other.conditions.period
+
+
 class Triage:
     def __init__(
         self,
@@ -49,7 +54,9 @@ class Triage:
         tested: set[str | None] = set()
         while self.has_work:
             started, (fault, *rest) = clock(), self._waiting()
-            others_wait = any(other.symptom != fault.symptom for other in rest)
+            others_wait = any(
+                other.symptom != fault.symptom or _periods_differ(other, fault) for other in rest
+            )
             seconds = (self._seconds - self._spent) * (_SHARE_OF_THE_FIRST if others_wait else 1)
             # A fault that took long to show is given as long to come back.
             search = min(seconds / 2, max(_LEAST_SEARCH_SECONDS, started - self._spent))
@@ -93,5 +100,8 @@ class Triage:
         was_brief = tried.gpu is not None and not inquiry.changing("gpu")
         if was_brief and self._means.thorough and not (drawn or diagnosis.is_convicted(tried.gpu)):
             return False  # what was suspected has been cleared, so the full inquiry is still to do
+        left_open = inquiry.having("undecided", "steady") or inquiry.having("not-run", "steady")
+        if left_open and not drawn and _periods_differ(tried, fault):
+            return False
         both_suspected = diagnosis.suspicion(tried) and diagnosis.suspicion(fault)
         return bool(tried.gpu == fault.gpu or both_suspected or inquiry.having("fails", "gpu"))
