@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-_LOGS = Path(__file__).resolve().parent.parent / "tests/samples/logs"
+_LOGS = Path(__file__).resolve().parent.parent / "tests/data/logs"
 _MOST_SECONDS, _MOST_MEGABYTES = 20, 200
 
 

@@ -20,12 +20,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from benchmarks.made_up_run import ROUND_SECONDS, made_up_run
+from benchmarks.synthetic_run import ROUND_SECONDS, made_up_run
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import judge
+from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.events import Event, FaultSeen, RunStarted
-from stressgpu.model.origin import Origin
 from stressgpu.model.report import GpuReport, Report
+from stressgpu.model.run_origin import Origin
 from stressgpu.report.files import as_json
 
 _MB = 10**6
@@ -41,7 +41,7 @@ def _judged(events: Sequence[Event]) -> Report:
     evidence = Evidence()
     for event in events:
         evidence.add(event)
-    return judge(evidence)
+    return build_report(evidence)
 
 
 def _gpu(gpu: GpuReport, number: int, draw: random.Random) -> GpuReport:

@@ -3,13 +3,13 @@
 import sys
 from dataclasses import dataclass
 
+from stressgpu.machine.cuda.machine import RealMachine
 from stressgpu.machine.cudnn_copies import installed_copies
 from stressgpu.machine.protocols import Device, Monitor
-from stressgpu.machine.real.machine import RealMachine
 from stressgpu.model.cases import Case
-from stressgpu.model.events import Event, Worked
+from stressgpu.model.events import Event, WorkDone
 from stressgpu.model.machine import CudnnCopy, RealSpec
-from stressgpu.verify.meter import Meter
+from stressgpu.verify.work_meter import WorkMeter
 
 
 class Tape:
@@ -21,15 +21,15 @@ class Tape:
     def emit(self, event: Event) -> None:
         self.events.append(event)
 
-    def beat(self, case: Case, batch_seconds: float | None) -> None:
+    def heartbeat(self, case: Case, batch_seconds: float | None) -> None:
         """Nothing here has a deadline."""
 
-    def meter(self, case: Case) -> Meter:
-        return Meter(self, None, "benchmark", case)
+    def meter(self, case: Case) -> WorkMeter:
+        return WorkMeter(self, None, "benchmark", case)
 
     @property
-    def work(self) -> list[Worked]:
-        return [event for event in self.events if isinstance(event, Worked)]
+    def work(self) -> list[WorkDone]:
+        return [event for event in self.events if isinstance(event, WorkDone)]
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from benchmarks.gpu import Tape
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import MemoryCase, TensorCase
-from stressgpu.model.tensors import Dense, Words
+from stressgpu.model.tensors import DensePattern, WordPattern
 from stressgpu.verify import memory
-from stressgpu.verify.loop import CheckedLoop
+from stressgpu.verify.checked_loop import CheckedLoop
 from stressgpu.verify.sizing import usable_bytes
 
 _SECONDS_BETWEEN_WAITS = 0.1
@@ -50,7 +50,7 @@ def unchecked(device: Device, case: TensorCase) -> Load:
     def load(seconds: float) -> Run:
         loop = CheckedLoop(device, case, usable_bytes(device), Tape().meter(case))
         plan, operands = loop.oracle.plans[0], loop.operands
-        operands.fill({name: Dense(seed) for seed, name in enumerate(operands.inputs)})
+        operands.fill({name: DensePattern(seed) for seed, name in enumerate(operands.inputs)})
         started, turns = time.monotonic(), 1
         while (now := time.monotonic()) < started + seconds:
             for ring in operands.rings * turns:
@@ -78,7 +78,7 @@ def device_copy(device: Device) -> Load:
     def load(seconds: float) -> Run:
         size = min(2**32, device.free_bytes() // 4 // 4096 * 4096)
         source, target = device.allocate(size), device.allocate(size)
-        device.sweep(source, None, Words("random", 1)).result()
+        device.sweep(source, None, WordPattern("random", 1)).result()
         started, copies = time.monotonic(), 0
         while time.monotonic() - started < seconds:
             for _ in range(16):

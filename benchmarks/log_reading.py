@@ -11,12 +11,12 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-_SAMPLES = Path(__file__).parent.parent / "tests/samples/logs"
+_SAMPLES = Path(__file__).parent.parent / "tests/data/logs"
 _MEGABYTES, _MOST_SECONDS, _MOST_MEMORY = 300, 20, 200
 # The peak is read from /proc, since getrusage's includes the parent's.
 _READER = """
 import pathlib, re, sys, time
-from stressgpu.readers.targets import read_target
+from stressgpu.readers.repro_targets import read_target
 cases = read_target(pathlib.Path(sys.argv[1])).cases
 peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
 print(len(cases), time.process_time(), int(peak) * 1024 / 1e6)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks.made_up_run import ROUND_SECONDS, made_up_run
+from benchmarks.synthetic_run import ROUND_SECONDS, made_up_run
 
 _MB = 10**6
 

@@ -13,7 +13,7 @@ import msgspec
 import psutil
 
 from stressgpu.machine.cudnn_copies import installed_copies
-from stressgpu.model.events import Event, Surveyed, TrialEnded, TrialStarted, Worked
+from stressgpu.model.events import Event, GpusFound, TrialEnded, TrialStarted, WorkDone
 from stressgpu.model.trials import DOCTOR
 
 _MB = 10**6
@@ -51,7 +51,7 @@ def _seconds_by_workload(events: list[Event], gpu: str) -> tuple[dict[str, float
             processes = event.conditions.processes
         elif isinstance(event, TrialEnded) and event.gpu == gpu and event.workload != DOCTOR:
             spent[event.workload] += event.seconds
-        elif isinstance(event, Worked) and event.gpu == gpu:
+        elif isinstance(event, WorkDone) and event.gpu == gpu:
             working[event.workload] += (event.seconds - event.waited) / processes
     return spent, working
 
@@ -66,7 +66,7 @@ def main() -> None:
         sizes = _burn([*options.options, "--out", str(folder)])
         wall = time.time() - started
         events = msgspec.json.Decoder(Event).decode_lines((folder / "journal.jsonl").read_bytes())
-    gpu = next(event for event in events if isinstance(event, Surveyed)).gpus[0].uuid
+    gpu = next(event for event in events if isinstance(event, GpusFound)).gpus[0].uuid
     spent, working = _seconds_by_workload(events, gpu)
     lost = {name: 0 if name in _ALL_WORK else seconds - working[name] for name, seconds in spent.items()}
     for name, seconds in spent.items():
@@ -75,7 +75,7 @@ def main() -> None:
     print(f"{'the rest':12} {wall - in_trials:6.1f} s: starting, the doctor's checks and the reports")
     print(f"In a workload's trials: {in_trials / wall:.3f} of {wall:.1f} s")
     print(f"At work in them: {(in_trials - sum(lost.values())) / wall:.3f} (target 0.95)")
-    first = next(event for event in events if isinstance(event, Worked) and event.checked_calls)
+    first = next(event for event in events if isinstance(event, WorkDone) and event.checked_calls)
     print(f"First checked result: after {first.time - started:.1f} s (target under 5)")
     bare = subprocess.check_output([sys.executable, "-c", _BARE, installed_copies()[0].library]).split()
     for what, ours, theirs in zip(("Resident", "Not shared"), sizes, map(int, bare), strict=True):

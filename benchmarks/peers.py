@@ -14,14 +14,14 @@ from statistics import fmean
 
 import psutil
 
-from benchmarks import loads, rivals
+from benchmarks import loads, peer_programs
 from benchmarks.gpu import OpenGpu, open_gpu
 from stressgpu.machine.protocols import Monitor
 from stressgpu.model.cases import AnyConv, ConvForward, TensorCase
 from stressgpu.verify.sizing import fit, flops_limit, usable_bytes
 from stressgpu.workloads.conv import heaviest
 from stressgpu.workloads.gemm import product
-from stressgpu.workloads.networks import convolution
+from stressgpu.workloads.network_layers import convolution
 
 _TINY = convolution(ConvForward, "bf16", (1, 16, 8, 8), 16, layout="nhwc", api="graph")
 _SETTLING_SECONDS = 1.2  # NVML's power is the mean of the last second
@@ -82,8 +82,10 @@ def _entrants(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator[E
         return Entrant(name, load, "TFLOP/s", case.flops / 1e12, share)
 
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    servers = {"PyTorch": rivals.pytorch(stack)} if importlib.util.find_spec("torch") else {}
-    servers["C++"] = rivals.Server([rivals.build_plain_loop(gpu.cudnn, gpu.cuda_major, folder)], stack)
+    servers = {"PyTorch": peer_programs.pytorch(stack)} if importlib.util.find_spec("torch") else {}
+    servers["C++"] = peer_programs.Server(
+        [peer_programs.build_plain_loop(gpu.cudnn, gpu.cuda_major, folder)], stack
+    )
     conv, square = fitted(heaviest(device.gpu, "bf16", 1)), product("bf16", 1)
     assert isinstance(conv, AnyConv)
     print(f"conv: {conv.label}\ntiny: {_TINY.label}")
@@ -97,7 +99,7 @@ def _entrants(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator[E
         yield heavy(f"{case.dtype} product checked", loads.checked(device, case), case)
         if binary and case.dtype != "bf16":
             options = ["-tc"] if case.dtype == "tf32" else []
-            yield heavy(" ".join(["gpu-burn", *options]), rivals.gpu_burn(binary, *options), square)
+            yield heavy(" ".join(["gpu-burn", *options]), peer_programs.gpu_burn(binary, *options), square)
     yield Entrant("memory checked", loads.memory_test(device), "GB/s", 1e-9, 0.1)
     yield Entrant("memory copy", loads.device_copy(device), "GB/s", 1e-9, 0.1)
     tiny = {"checked": loads.checked(device, _TINY), "unchecked": loads.unchecked(device, _TINY)}

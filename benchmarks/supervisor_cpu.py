@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from stressgpu.commands.burn import BurnOptions, burn
-from stressgpu.commands.options import Shared
 from stressgpu.model.machine import CudnnCopy, MachineSpec, SimulatedSpec
+from stressgpu.session.shared_options import SharedOptions
 
 _GPUS = 8
 
 
-class _ManyGpus(Shared):
+class _ManyGpus(SharedOptions):
     def machine(self, seed: int) -> tuple[MachineSpec, list[CudnnCopy]]:
         machine, others = super().machine(seed)
         assert isinstance(machine, SimulatedSpec)

@@ -11,7 +11,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.made_up_run import ROUND_SECONDS, made_up_run
+from benchmarks.synthetic_run import ROUND_SECONDS, made_up_run
 from stressgpu.diagnose.evidence import Evidence
 
 _MB = 10**6

@@ -12,16 +12,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.gpu import Tape, open_gpu
+from stressgpu.machine.buffers import Pending, Slots
 from stressgpu.machine.errors import UnsupportedError
-from stressgpu.machine.memory import Pending, Slots
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import AnyConv, RnnCase, TensorCase
-from stressgpu.reference.numbers import Array, bit_type, to_values
-from stressgpu.verify.loop import CheckedLoop, MisdescribedEngineError
+from stressgpu.reference.bit_patterns import Array, bit_type, to_values
+from stressgpu.verify.checked_loop import CheckedLoop, MisdescribedEngineError
 from stressgpu.verify.mismatches import MismatchError, require_close
 from stressgpu.verify.sizing import fit, flops_limit, usable_bytes
 from stressgpu.workloads import conv, gemm, rnn, shapes
-from stressgpu.workloads.base import Setting
+from stressgpu.workloads.base import WorkloadSettings
 
 
 class _Gauge:
@@ -53,7 +53,7 @@ class _Gauge:
 
 def _cases(device: Device, seed: int) -> Iterator[TensorCase]:
     """A burn's own cases, then random ones on every engine for as long as they are asked for."""
-    setting = Setting(device.gpu, 200, seed)
+    setting = WorkloadSettings(device.gpu, 200, seed)
     for workload in (rnn, gemm, conv, shapes):
         for trial in workload.WORKLOAD.trials(setting):
             for planned in trial.cases:

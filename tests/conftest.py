@@ -24,7 +24,7 @@ if not all(map(find_spec, ("ClusterShell", "junitparser"))):
 compileall.compile_dir(Path(stressgpu.__file__).parent, quiet=2)
 
 _PROBE = """
-from stressgpu.machine.real.inventory import take_inventory
+from stressgpu.machine.cuda.inventory import take_inventory
 found = take_inventory()
 print("" if found.gpus else " ".join(found.problems) or "CUDA finds no GPU.")
 """

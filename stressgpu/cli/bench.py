@@ -7,7 +7,7 @@ import typer
 
 from stressgpu.cli.common import Cudnn, Gpus, Json, Out, Seed, Simulate, TriageMinutes, app, console, finish
 from stressgpu.commands import bench as benching
-from stressgpu.commands.options import Shared
+from stressgpu.session.shared_options import SharedOptions
 
 
 @app.command()
@@ -29,5 +29,5 @@ def bench(
     """Time cuDNN's calls, and check what they compute."""
     options = benching.BenchOptions(compare, minutes, procs, triage_minutes)
     return finish(
-        *benching.bench(Shared(out, gpus, seed, cudnn, simulate), options, console(stderr=True)), json
+        *benching.bench(SharedOptions(out, gpus, seed, cudnn, simulate), options, console(stderr=True)), json
     )

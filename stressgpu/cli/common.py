@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.text import Text
 
 from stressgpu.model.errors import UsageError
+from stressgpu.model.fleet_summary import Summary
 from stressgpu.model.report import Report
-from stressgpu.model.summary import Summary
 from stressgpu.report.files import as_json
-from stressgpu.report.summary import summary
+from stressgpu.report.terminal import summary
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 

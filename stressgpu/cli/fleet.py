@@ -11,9 +11,9 @@ from typer.core import TyperCommand
 from stressgpu.cli.common import Json, app, console, print_json
 from stressgpu.cli.report import Strict, finish_summary
 from stressgpu.commands.burn import BurnOptions
-from stressgpu.commands.options import Shared
 from stressgpu.model.errors import UsageError
 from stressgpu.model.events import FORMAT
+from stressgpu.session.shared_options import SharedOptions
 
 _BURN_WORDS = "stressgpu.burn_words"
 _ALSO_SBATCHS = ("--gpus", "--help")
@@ -30,7 +30,7 @@ class _Command(TyperCommand):
         return ["--nodes LIST [OPTIONS] [SBATCH OPTIONS] [-- BURN OPTIONS]"]
 
 
-def _as_burn_reads(context: Any) -> tuple[Shared, BurnOptions]:
+def _as_burn_reads(context: Any) -> tuple[SharedOptions, BurnOptions]:
     burn = context.parent.command.get_command(context.parent, "burn")
     names = {name for parameter in burn.params for name in parameter.opts} - {*_ALSO_SBATCHS}
     if misplaced := next((word for word in context.args if word.partition("=")[0] in names), None):
@@ -40,7 +40,7 @@ def _as_burn_reads(context: Any) -> tuple[Shared, BurnOptions]:
     def fields(kind: Any) -> dict[str, Any]:
         return {field.name: given[field.name] for field in dataclasses.fields(kind)}
 
-    return Shared(**fields(Shared)), BurnOptions(**fields(BurnOptions))
+    return SharedOptions(**fields(SharedOptions)), BurnOptions(**fields(BurnOptions))
 
 
 @app.command(cls=_Command, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

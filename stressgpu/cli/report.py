@@ -7,9 +7,9 @@ import typer
 
 from stressgpu.cli.common import Json, app, console, finish, print_ending
 from stressgpu.commands.report import ReportOptions, rebuild
+from stressgpu.fleet.find_runs import is_one_run
 from stressgpu.model.errors import UsageError
-from stressgpu.model.summary import Summary
-from stressgpu.readers.run_folders import is_one_run
+from stressgpu.model.fleet_summary import Summary
 
 Strict = Annotated[
     bool, typer.Option("--strict", help="A node with warnings, or that is unlike the rest, does not pass.")
@@ -18,7 +18,7 @@ Strict = Annotated[
 
 def finish_summary(summary: Summary, folder: Path, json: bool) -> int:
     # Summaries are imported late, so that a burn runs where ClusterShell and junitparser are not installed.
-    from stressgpu.report.fleet.terminal import lines
+    from stressgpu.fleet.report.terminal import lines
 
     print_ending(lines(summary, folder), summary, json)
     return summary.exit_code
@@ -27,8 +27,8 @@ def finish_summary(summary: Summary, folder: Path, json: bool) -> int:
 def _summarise(
     runs: list[Path], out: Path | None, expected: list[str] | None, strict: bool
 ) -> tuple[Summary, Path]:
-    from stressgpu.commands.gather import GatherOptions, gather
-    from stressgpu.readers.node_lists import expand
+    from stressgpu.fleet.fleet_report import GatherOptions, gather
+    from stressgpu.fleet.node_lists import expand
 
     nodes = [name for text in expected or () for name in expand("--expect-nodes", text)]
     return gather(runs, GatherOptions(out, list(dict.fromkeys(nodes)), strict), console(stderr=True))

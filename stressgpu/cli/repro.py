@@ -6,10 +6,10 @@ import typer
 
 from stressgpu.cli.common import Cudnn, Gpus, Json, Out, Seed, Simulate, TriageMinutes, app, console, finish
 from stressgpu.commands import repro as reproducing
-from stressgpu.commands.options import Shared
 from stressgpu.model.errors import UsageError
-from stressgpu.replay.conditions import CONDITIONS
 from stressgpu.report.files import as_json
+from stressgpu.session.shared_options import SharedOptions
+from stressgpu.triage.replay.conditions import CONDITIONS
 from stressgpu.workloads.recipes import RECIPES
 
 
@@ -61,7 +61,7 @@ def repro(
     if target is None:
         raise UsageError("repro needs a TARGET: a file, a run folder, or a recipe from `repro --list`")
     options = reproducing.ReproOptions(tries, minutes, under, dry_run, fail_fast, triage_minutes)
-    shared = Shared(out, gpus, seed, cudnn, simulate)
+    shared = SharedOptions(out, gpus, seed, cudnn, simulate)
     report, folder = reproducing.repro(shared, target, options, console(stderr=True))
     code = finish(report, folder, json)
     return 0 if dry_run else code

@@ -8,7 +8,7 @@ from stressgpu.cli.common import Cudnn, Gpus, Json, Out, Seed, Simulate, TriageM
 from stressgpu.commands import burn as burning
 from stressgpu.commands import doctor as doctoring
 from stressgpu.commands import selftest as selftesting
-from stressgpu.commands.options import Shared
+from stressgpu.session.shared_options import SharedOptions
 
 
 @app.command()
@@ -43,7 +43,7 @@ def burn(
         minutes, workloads, skip, procs, memory, fail_fast, expect_gpus, strict, triage_minutes
     )
     return finish(
-        *burning.burn(Shared(out, gpus, seed, cudnn, simulate), options, console(stderr=True)), json
+        *burning.burn(SharedOptions(out, gpus, seed, cudnn, simulate), options, console(stderr=True)), json
     )
 
 
@@ -57,7 +57,9 @@ def doctor(
     simulate: Simulate = None,
 ) -> int:
     """Check the installation in seconds, as a program started from this shell would find it."""
-    return finish(*doctoring.doctor(Shared(out, gpus, seed, cudnn, simulate), console(stderr=True)), json)
+    return finish(
+        *doctoring.doctor(SharedOptions(out, gpus, seed, cudnn, simulate), console(stderr=True)), json
+    )
 
 
 @app.command()
@@ -70,4 +72,6 @@ def selftest(
     simulate: Simulate = None,
 ) -> int:
     """Plant faults in stressgpu's own workers, and show that each is caught."""
-    return finish(*selftesting.selftest(Shared(out, gpus, seed, cudnn, simulate), console(stderr=True)), json)
+    return finish(
+        *selftesting.selftest(SharedOptions(out, gpus, seed, cudnn, simulate), console(stderr=True)), json
+    )

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from rich.console import Console
 
-from stressgpu.commands.conduct import Outline, Site, conduct
-from stressgpu.commands.options import MOST_MINUTES, Shared, names_in, require_range
 from stressgpu.diagnose.findings import Diagnosis
-from stressgpu.diagnose.remedy import remedy
+from stressgpu.diagnose.workarounds import workarounds
 from stressgpu.model.errors import UsageError
 from stressgpu.model.events import RunEnded, Skipped
 from stressgpu.model.machine import DEFAULT_MEMORY_SHARE
 from stressgpu.model.report import Report
-from stressgpu.run.examination import try_cudnn
+from stressgpu.run.preflight import try_cudnn
 from stressgpu.run.schedule import BurnPlan, Schedule
-from stressgpu.triage.inquest import Inquest
+from stressgpu.session.session import RunContext, RunPlan, run_session
+from stressgpu.session.shared_options import MOST_MINUTES, SharedOptions, names_in, require_range
+from stressgpu.triage.triage import Triage
 from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS
 
 WORKLOAD_NAMES = tuple(workload.name for workload in (*GPU_WORKLOADS, *HOST_WORKLOADS))
@@ -62,7 +62,7 @@ def _memory_share(text: str | None) -> float | None:
     return percent / 100
 
 
-async def _burn_and_triage(site: Site, plan: BurnPlan, options: BurnOptions) -> RunEnded | None:
+async def _burn_and_triage(site: RunContext, plan: BurnPlan, options: BurnOptions) -> RunEnded | None:
     """Triage has the machine to itself: after the doctor's checks, between rounds, and at the end."""
     evidence = site.evidence
 
@@ -72,17 +72,17 @@ async def _burn_and_triage(site: Site, plan: BurnPlan, options: BurnOptions) -> 
         return any(each is None or each.side != "software" for each in explanations)
 
     await try_cudnn(site.supervisor, site.gpus, plan.seed)
-    inquest = Inquest(site.supervisor, evidence, site.other_copies, 60 * options.triage_minutes, site.folder)
+    triage = Triage(site.supervisor, evidence, site.other_copies, 60 * options.triage_minutes, site.folder)
     schedule = Schedule(site.supervisor, plan, site.gpus)
     while True:
-        await inquest.triage()
+        await triage.run_experiments()
         if schedule.finished or must_stop():
-            await inquest.close()
+            await triage.prepare_reproducers()
             return None if schedule.finished else RunEnded(how="fail-fast")
-        await schedule.run(lambda: remedy(evidence), pause=lambda: inquest.has_work, stop=must_stop)
+        await schedule.run(lambda: workarounds(evidence), pause=lambda: triage.has_work, stop=must_stop)
 
 
-def outline_of(shared: Shared, options: BurnOptions) -> Outline:
+def plan_burn(shared: SharedOptions, options: BurnOptions) -> RunPlan:
     """Checks the options, and runs nothing."""
     require_range("--minutes", options.minutes, 0.001, MOST_MINUTES)
     require_range("--triage-minutes", options.triage_minutes, 0, MOST_MINUTES)
@@ -107,7 +107,7 @@ def outline_of(shared: Shared, options: BurnOptions) -> Outline:
         named=frozenset(named),
     )
 
-    async def work(site: Site) -> RunEnded | None:
+    async def work(site: RunContext) -> RunEnded | None:
         supervisor, gpus = site.supervisor, site.gpus
         everything = [(gpu.uuid, workload.name) for gpu in gpus for workload in GPU_WORKLOADS]
         for uuid, name in [*everything, *((None, workload.name) for workload in HOST_WORKLOADS)]:
@@ -116,7 +116,7 @@ def outline_of(shared: Shared, options: BurnOptions) -> Outline:
                 supervisor.record(Skipped(gpu=uuid, workload=name, reason=reason, applies=False))
         return await _burn_and_triage(site, plan, options)
 
-    return Outline(
+    return RunPlan(
         command="burn",
         seed=plan.seed,
         gpu_workloads=tuple(workload.name for workload in plan.gpu_workloads),
@@ -131,5 +131,5 @@ def outline_of(shared: Shared, options: BurnOptions) -> Outline:
     )
 
 
-def burn(shared: Shared, options: BurnOptions, console: Console) -> tuple[Report, Path]:
-    return conduct(shared, outline_of(shared, options), console)
+def burn(shared: SharedOptions, options: BurnOptions, console: Console) -> tuple[Report, Path]:
+    return run_session(shared, plan_burn(shared, options), console)

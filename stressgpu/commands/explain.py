@@ -6,13 +6,13 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from stressgpu.commands.paperwork import report_on
+from stressgpu.explainer.reading import own_output, read_facts
 from stressgpu.model.errors import UsageError
 from stressgpu.model.events import TextRead
 from stressgpu.model.report import Report
-from stressgpu.readers.failure_text import own_output, read_facts
-from stressgpu.readers.failure_text.shell import argument
-from stressgpu.readers.text import name_of, read_lines
+from stressgpu.readers.shell_quoting import argument
+from stressgpu.readers.text_lines import name_of, read_lines
+from stressgpu.session.offline_report import offline_report
 
 _START = 200_000  # characters
 
@@ -47,4 +47,4 @@ def explain(file: str, out: Path | None) -> Report:
         raise UsageError("Standard input is closed.")
     else:
         facts = read_facts(_lines(sys.stdin.buffer))
-    return report_on("explain", [TextRead(facts=facts)], out)
+    return offline_report("explain", [TextRead(facts=facts)], out)

@@ -15,21 +15,22 @@ from pathlib import Path
 
 from rich.console import Console
 
-from stressgpu.commands.bundling import say
-from stressgpu.commands.burn import BurnOptions, outline_of
-from stressgpu.commands.gather import GatherOptions, gather, require_room
-from stressgpu.commands.options import MOST_MINUTES, Shared, require_range
-from stressgpu.fleet import records, slurm
-from stressgpu.fleet.submission import Submission, check_sbatch_options
-from stressgpu.fleet.watch import Patience, Watch
+from stressgpu.commands.burn import BurnOptions, plan_burn
+from stressgpu.fleet import job_records
+from stressgpu.fleet.fleet_report import GatherOptions, gather, require_room
+from stressgpu.fleet.job_monitor import Patience, Watch
+from stressgpu.fleet.node_lists import expand, fold
+from stressgpu.fleet.report.progress import FleetProgress
+from stressgpu.fleet.schedulers import slurm
+from stressgpu.fleet.schedulers.sbatch_command import Submission, check_sbatch_options
 from stressgpu.model.errors import UsageError
 from stressgpu.model.events import FORMAT
-from stressgpu.model.fleet import FleetRecord
-from stressgpu.model.summary import Summary
-from stressgpu.readers.node_lists import expand, fold
+from stressgpu.model.fleet_jobs import FleetRecord
+from stressgpu.model.fleet_summary import Summary
 from stressgpu.report import wording
-from stressgpu.report.fleet.progress import FleetProgress
+from stressgpu.report.console import print_plain
 from stressgpu.run.journal import RUNS
+from stressgpu.session.shared_options import MOST_MINUTES, SharedOptions, require_range
 
 # Slurm's manual asks that its controller be spared, so the looks get rarer as the time goes on.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_SHARE = 1.0, 30.0, 0.1
@@ -48,12 +49,12 @@ class FleetOptions:
     strict: bool
     sbatch_options: Sequence[str]
     burn_words: Sequence[str]
-    shared: Shared  # these two are what `burn_words` say
+    shared: SharedOptions  # these two are what `burn_words` say
     burn: BurnOptions
 
 
 @dataclass(frozen=True)
-class Plan:
+class FleetPlan:
     nodes: list[str]
     submission: Submission
     simulated: bool
@@ -79,14 +80,14 @@ def _words(option: str, text: str | None) -> list[str]:
     return words
 
 
-def plan(options: FleetOptions) -> Plan:
+def plan(options: FleetOptions) -> FleetPlan:
     """Whatever would fail on every node is refused here, once."""
     nodes, shared, burn = expand("--nodes", options.nodes), options.shared, options.burn
     require_range("--wait-minutes", options.wait_minutes, 0.01, MOST_MINUTES)
     check_sbatch_options(options.sbatch_options)
     if shared.out is not None:
         raise UsageError("each burn's --out is set by fleet; give fleet's own --out, before `--`")
-    outline = outline_of(shared, burn)
+    outline = plan_burn(shared, burn)
     if shared.simulate is not None:
         shared.machine(outline.seed)
     token = secrets.token_hex(4)
@@ -104,21 +105,27 @@ def plan(options: FleetOptions) -> Plan:
     for word in (str(folder), *submission.program, *submission.burn_options, *submission.sbatch_options):
         if not word.isprintable():
             raise UsageError(f"{word!r} holds a character that cannot be printed, which a job cannot carry")
-    records.require_unused(folder, nodes)
+    job_records.require_unused(folder, nodes)
     require_room(folder)
     strict = options.strict or burn.strict
-    return Plan(nodes, submission, shared.simulate is not None, strict, Patience(60 * options.wait_minutes))
+    return FleetPlan(
+        nodes, submission, shared.simulate is not None, strict, Patience(60 * options.wait_minutes)
+    )
 
 
-def dry_run(plan: Plan, console: Console) -> list[list[str]]:
+def dry_run(plan: FleetPlan, console: Console) -> list[list[str]]:
     """The commands that would do it by hand. Slurm, if it is there, is only asked about the nodes."""
     known: dict[str, slurm.NodeInfo] = {}
     with contextlib.suppress(slurm.SlurmError):
         known = slurm.nodes()
-    say(console, f"{plan.mark}DRY RUN: nothing was submitted or written.")
+    print_plain(console, f"{plan.mark}DRY RUN: nothing was submitted or written.")
     if unavailable := [node for node in plan.nodes if node in known and known[node].unavailable]:
-        say(console, f"These take no jobs now, and fleet would submit none to them: {fold(unavailable)}")
-    say(console, f"If you run these, gather with: {plan.gathering('--expect-nodes', fold(plan.nodes))}")
+        print_plain(
+            console, f"These take no jobs now, and fleet would submit none to them: {fold(unavailable)}"
+        )
+    print_plain(
+        console, f"If you run these, gather with: {plan.gathering('--expect-nodes', fold(plan.nodes))}"
+    )
     unset = [word for name in slurm.misleading_variables() for word in ("-u", name)]
     commands = []
     for node in plan.nodes:
@@ -130,7 +137,7 @@ def dry_run(plan: Plan, console: Console) -> list[list[str]]:
     return commands
 
 
-def _known_nodes(plan: Plan) -> dict[str, slurm.NodeInfo]:
+def _known_nodes(plan: FleetPlan) -> dict[str, slurm.NodeInfo]:
     if missing := next((name for name in slurm.PROGRAMS if not shutil.which(name)), None):
         raise UsageError(
             f"fleet needs Slurm, and there is no {missing} on PATH. Use --dry-run to see the jobs, or start "
@@ -167,7 +174,7 @@ def _pause(seconds: float, caught: list[int], already: int) -> None:
         time.sleep(_TICK_SECONDS)
 
 
-def _follow(plan: Plan, watch: Watch, caught: list[int], console: Console) -> None:
+def _follow(plan: FleetPlan, watch: Watch, caught: list[int], console: Console) -> None:
     began = time.monotonic()
     with closing(FleetProgress(console, plan.mark)) as progress:
         while not (watch.done or caught):
@@ -181,7 +188,9 @@ def _follow(plan: Plan, watch: Watch, caught: list[int], console: Console) -> No
     if watch.done:
         return
     watch.cancel()
-    say(console, "Cancelling this fleet's jobs, and waiting for their reports. Ctrl-C again stops waiting.")
+    print_plain(
+        console, "Cancelling this fleet's jobs, and waiting for their reports. Ctrl-C again stops waiting."
+    )
     deadline = time.monotonic() + _PARTING_SECONDS
     while not watch.done and len(caught) == 1 and time.monotonic() < deadline:
         _pause(_FIRST_PAUSE_SECONDS, caught, 1)
@@ -192,15 +201,17 @@ def _follow(plan: Plan, watch: Watch, caught: list[int], console: Console) -> No
 def _await_files(folder: Path, watch: Watch, caught: list[int], console: Console) -> None:
     late, deadline, said = list(watch.jobs.values()), time.monotonic() + _ARRIVAL_SECONDS, False
     while not caught and time.monotonic() < deadline:
-        if not (late := [job for job in late if not records.has_arrived(folder, job)]):
+        if not (late := [job for job in late if not job_records.has_arrived(folder, job)]):
             return
         if not said:
             names, said = fold(job.node for job in late), True
-            say(console, f"Waiting up to {_ARRIVAL_SECONDS:.0f} s for the shared disk to show: {names}")
+            print_plain(
+                console, f"Waiting up to {_ARRIVAL_SECONDS:.0f} s for the shared disk to show: {names}"
+            )
         _pause(_FIRST_PAUSE_SECONDS, caught, 0)
 
 
-def fleet(plan: Plan, console: Console) -> tuple[Summary, Path]:
+def fleet(plan: FleetPlan, console: Console) -> tuple[Summary, Path]:
     known, submission = _known_nodes(plan), plan.submission
     folder, cancelling = submission.folder, shlex.join(slurm.cancelling_all(submission.job_name))
     record = FleetRecord(
@@ -212,14 +223,16 @@ def fleet(plan: Plan, console: Console) -> tuple[Summary, Path]:
         strict=plan.strict,
     )
     with _interrupts() as caught:
-        jobs, keep = records.create(folder, record), partial(records.keep, folder)
-        watch = Watch(submission, known, jobs, plan.patience, keep, partial(say, console))
-        say(console, f"{plan.mark}fleet: {wording.counted(len(jobs), 'node')}. Ctrl-C cancels their jobs.")
-        say(console, f"If this is cut off, they go on. To gather them: {plan.gathering()}")
-        say(console, f"To cancel them: {cancelling}")
+        jobs, keep = job_records.create(folder, record), partial(job_records.keep, folder)
+        watch = Watch(submission, known, jobs, plan.patience, keep, partial(print_plain, console))
+        print_plain(
+            console, f"{plan.mark}fleet: {wording.counted(len(jobs), 'node')}. Ctrl-C cancels their jobs."
+        )
+        print_plain(console, f"If this is cut off, they go on. To gather them: {plan.gathering()}")
+        print_plain(console, f"To cancel them: {cancelling}")
         _follow(plan, watch, caught, console)
         _await_files(folder, watch, caught, console)
     if watch.abandoned:
-        say(console, f"Some jobs may be left in the queue. To cancel them: {cancelling}")
+        print_plain(console, f"Some jobs may be left in the queue. To cancel them: {cancelling}")
     options = GatherOptions(strict=plan.strict, command="fleet", jobs=watch.jobs)
     return gather([folder], options, console)

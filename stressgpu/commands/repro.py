@@ -12,25 +12,25 @@ from typing import cast
 from msgspec.structs import replace
 from rich.console import Console
 
-from stressgpu.commands.conduct import Outline, Site, conduct
-from stressgpu.commands.options import MOST_MINUTES, Shared, names_in, require_range
-from stressgpu.commands.origin import printable
-from stressgpu.commands.paperwork import report_on
 from stressgpu.machine.host_memory import available_bytes
-from stressgpu.model.cases import Case, CpuCase, RamCase
+from stressgpu.model.cases import Case
 from stressgpu.model.errors import UsageError
-from stressgpu.model.events import FellShort, RunEnded, Targeted, Warned
+from stressgpu.model.events import ReproTargetRead, RunEnded, WarningIssued, WorkIncomplete
 from stressgpu.model.machine import GIB, Gpu
 from stressgpu.model.report import Report
+from stressgpu.model.repro import Target
 from stressgpu.model.seeds import derive
-from stressgpu.model.targets import Target
-from stressgpu.model.trials import REPRO, Under
-from stressgpu.readers.targets import read_target
-from stressgpu.replay import fitting
-from stressgpu.replay.campaign import Campaign, Plan
-from stressgpu.replay.conditions import CONDITIONS
-from stressgpu.run.process import Deadlines
-from stressgpu.triage.inquest import Inquest
+from stressgpu.model.trials import REPRO, ReproCondition
+from stressgpu.readers.repro_targets import read_target
+from stressgpu.run.worker_process import Deadlines
+from stressgpu.session.machine_identity import printable
+from stressgpu.session.offline_report import offline_report
+from stressgpu.session.session import RunContext, RunPlan, run_session
+from stressgpu.session.shared_options import MOST_MINUTES, SharedOptions, names_in, require_range
+from stressgpu.triage.replay import size_limits
+from stressgpu.triage.replay.conditions import CONDITIONS
+from stressgpu.triage.replay.replay_runner import ReplayPlan, ReplayRunner
+from stressgpu.triage.triage import Triage
 from stressgpu.workloads.recipes import RECIPES
 
 _USUAL_TRIES, _MOST_TRIES = 10, 100_000
@@ -73,14 +73,14 @@ def _target(name: str, seed: int) -> Target:
     return replace(target, cases=tuple(seeded))
 
 
-def _shortfalls(target: Target) -> Iterator[FellShort]:
+def _shortfalls(target: Target) -> Iterator[WorkIncomplete]:
     if target.missed:
         message = f"{target.missed}, which failed in the log, cannot be replayed. Only the other calls were."
         step = "Check the installation with `stressgpu doctor`, and the hardware with `stressgpu burn`."
-        yield FellShort(gpu=None, message=message, next_step=step)
+        yield WorkIncomplete(gpu=None, message=message, next_step=step)
 
 
-def _plan(options: ReproOptions, kills: bool) -> Plan:
+def _plan(options: ReproOptions, kills: bool) -> ReplayPlan:
     require_range("--triage-minutes", options.triage_minutes, 0, MOST_MINUTES)
     if options.tries is not None:
         require_range("--tries", options.tries, 1, _MOST_TRIES)
@@ -92,18 +92,18 @@ def _plan(options: ReproOptions, kills: bool) -> Plan:
             raise UsageError(f"--under: no condition is named {name!r}; there are {', '.join(CONDITIONS)}")
     seconds = None if options.minutes is None else 60 * options.minutes
     tries = options.tries or (None if seconds else _USUAL_TRIES)
-    return Plan(cast(list[Under], names), tries, seconds, options.fail_fast, kills)
+    return ReplayPlan(cast(list[ReproCondition], names), tries, seconds, options.fail_fast, kills)
 
 
 class _Repro:
-    def __init__(self, target: Target, plan: Plan, options: ReproOptions, simulated: bool) -> None:
+    def __init__(self, target: Target, plan: ReplayPlan, options: ReproOptions, simulated: bool) -> None:
         self._plan, self._options, self._simulated = plan, options, simulated
-        cases = [fitting.runnable(case) for case in target.cases]
-        self.on_the_host: list[Case] = [case for case in cases if isinstance(case, CpuCase | RamCase)]
-        self.on_gpus = [case for case in cases if not isinstance(case, CpuCase | RamCase)]
+        cases = [size_limits.runnable(case) for case in target.cases]
+        self.on_the_host: list[Case] = [case for case in cases if case.on_host]
+        self.on_gpus = [case for case in cases if not case.on_host]
 
     def _why_too_large(self, case: Case, gpu: Gpu) -> str | None:
-        return fitting.why_too_large(
+        return size_limits.why_too_large(
             case, replace(gpu, total_bytes=_SIMULATED_LIMIT) if self._simulated else gpu
         )
 
@@ -112,17 +112,17 @@ class _Repro:
             if why := self._why_too_large(self.on_gpus[0], gpu):
                 raise UsageError(f"{self.on_gpus[0].label} is too large: {why}")
 
-    def _cases_for(self, gpu: Gpu, site: Site) -> list[Case]:
+    def _cases_for(self, gpu: Gpu, site: RunContext) -> list[Case]:
         cases = []
         for case in self.on_gpus:
             if why := self._why_too_large(case, gpu):
                 message, step = f"{case.label} was not run: {why}.", "Log the program with a smaller batch."
-                site.supervisor.record(Warned(gpu=gpu.uuid, message=message, next_step=step))
+                site.supervisor.record(WarningIssued(gpu=gpu.uuid, message=message, next_step=step))
             else:
-                cases.append(fitting.as_run_on(gpu, case, scale_down=self._simulated))
+                cases.append(size_limits.as_run_on(gpu, case, scale_down=self._simulated))
         return cases
 
-    async def work(self, site: Site) -> RunEnded | None:
+    async def work(self, site: RunContext) -> RunEnded | None:
         gpus = max(1, len(site.gpus))
         room = available_bytes() // site.supervisor.worker_bytes // gpus
         plan = dataclasses.replace(self._plan, most_processes=room)
@@ -131,31 +131,37 @@ class _Repro:
         supervisor = site.supervisor.with_variables({"OPENBLAS_NUM_THREADS": threads})
         async with asyncio.TaskGroup() as group:
             for gpu in site.gpus:
-                campaign = Campaign(supervisor, site.evidence, gpu, self._cases_for(gpu, site), plan)
+                campaign = ReplayRunner(supervisor, site.evidence, gpu, self._cases_for(gpu, site), plan)
                 group.create_task(campaign.run())
             if self.on_the_host:
                 group.create_task(
-                    Campaign(site.supervisor, site.evidence, None, self.on_the_host, plan).run()
+                    ReplayRunner(site.supervisor, site.evidence, None, self.on_the_host, plan).run()
                 )
-        inquest = Inquest(
+        triage = Triage(
             site.supervisor, site.evidence, site.other_copies, 60 * self._options.triage_minutes, site.folder
         )
-        await inquest.triage()
-        await inquest.close()
+        await triage.run_experiments()
+        await triage.prepare_reproducers()
         return None
 
 
-def repro(shared: Shared, name: str, options: ReproOptions, console: Console) -> tuple[Report, Path | None]:
+def repro(
+    shared: SharedOptions, name: str, options: ReproOptions, console: Console
+) -> tuple[Report, Path | None]:
     plan, seed = _plan(options, kills=name in RECIPES and RECIPES[name].kills), shared.chosen_seed()
     target, simulated = _target(name, seed), shared.simulate is not None
     if options.dry_run:
-        nothing = FellShort(gpu=None, message="This was a dry run.", next_step="Run it without `--dry-run`.")
-        return report_on(REPRO, [Targeted(target=target), nothing], shared.out, simulated), shared.out
+        nothing = WorkIncomplete(
+            gpu=None, message="This was a dry run.", next_step="Run it without `--dry-run`."
+        )
+        return offline_report(
+            REPRO, [ReproTargetRead(target=target), nothing], shared.out, simulated
+        ), shared.out
     if simulated:
         target = replace(target, notes=(*target.notes, _SCALED_DOWN))
     work = _Repro(target, plan, options, simulated)
-    patience = Deadlines.set_up + max(map(fitting.reference_seconds, work.on_gpus), default=0)
-    outline = Outline(
+    patience = Deadlines.set_up + max(map(size_limits.reference_seconds, work.on_gpus), default=0)
+    outline = RunPlan(
         command=REPRO,
         seed=seed,
         gpu_workloads=(REPRO,) * bool(work.on_gpus),
@@ -165,7 +171,7 @@ def repro(shared: Shared, name: str, options: ReproOptions, console: Console) ->
         examines=bool(work.on_gpus),
         set_up_seconds=None if simulated else patience,
         announcement=_HOLDING_NOTICE if "memory-held" in plan.conditions and not simulated else "",
-        opening=(Targeted(target=target), *_shortfalls(target)),
+        opening=(ReproTargetRead(target=target), *_shortfalls(target)),
         vet=work.vet,
     )
-    return conduct(shared, outline, console)
+    return run_session(shared, outline, console)

@@ -12,7 +12,7 @@ class Explanation:
     confidence: Confidence
     evidence: tuple[str, ...]
     next_step: str
-    cure: Setup | None = None  # under which the same work passed
+    fix: Setup | None = None  # under which the same work passed
 
     @property
     def side(self) -> Side:

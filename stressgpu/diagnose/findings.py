@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from stressgpu.diagnose.broken_parts import broken_part
-from stressgpu.diagnose.conclusions import Conclusions, covers
 from stressgpu.diagnose.evidence import Evidence
+from stressgpu.diagnose.experiment_results import InvestigationResults
 from stressgpu.diagnose.explanation import Explanation
-from stressgpu.diagnose.inquiries import Inquiry
-from stressgpu.diagnose.signatures import Circumstances, signature
-from stressgpu.diagnose.unexplained import unexplained
+from stressgpu.diagnose.rules.experiments import ExperimentRules, covers
+from stressgpu.diagnose.rules.hardware import hardware_cause
+from stressgpu.diagnose.rules.installation import Circumstances, installation_cause
+from stressgpu.diagnose.rules.unexplained import unexplained
 from stressgpu.model.causes import SIDES
 from stressgpu.model.faults import Fault
 from stressgpu.model.report import Finding, Verdict
@@ -22,10 +22,10 @@ _ORDER_OF_SIDES = ("hardware", "unknown", "software")  # as for verdicts
 def _quoted(faults: Sequence[Fault]) -> list[str]:
     """One sentence for each kind of fault, however many GPUs met it."""
     kinds: dict[str, list[Fault]] = {}
-    for fault in {fault.identity: fault for fault in reversed(faults)}.values():
-        kinds.setdefault(replace(fault, gpu=None).identity, []).append(fault)
+    for fault in {fault.error_and_place_key: fault for fault in reversed(faults)}.values():
+        kinds.setdefault(replace(fault, gpu=None).error_and_place_key, []).append(fault)
     sentences = []
-    for kind in dict.fromkeys(replace(fault, gpu=None).identity for fault in faults):
+    for kind in dict.fromkeys(replace(fault, gpu=None).error_and_place_key for fault in faults):
         fault, count = kinds[kind][-1], sum(each.count for each in kinds[kind])
         place = ", ".join(filter(None, (fault.workload, fault.case.label if fault.case else None)))
         times = f" Seen {count} times." if count > 1 else ""
@@ -42,34 +42,36 @@ def _rank(finding: Finding) -> tuple[int, bool, int]:
 
 class Diagnosis:
     def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self.faults = evidence, evidence.sightings
-        self._direct = [broken_part(fault, evidence) for fault in self.faults]
+        self._evidence, self.faults = evidence, evidence.distinct_faults
+        self._direct = [hardware_cause(fault, evidence) for fault in self.faults]
         self._convictions: dict[str | None, Explanation] = {}
         for fault, explanation in zip(self.faults, self._direct, strict=True):
             if explanation:
                 self._convict(fault, explanation)
         self.conclusions: dict[int, Explanation] = {}
         # The host first, since nothing that a broken one has measured can be trusted.
-        for inquiry in sorted(evidence.inquiries.values(), key=lambda each: each.fault.gpu is not None):
-            suspected = self.suspicion(inquiry.fault)
-            if drawn := Conclusions(inquiry, evidence, suspected, set(self._convictions)).draw():
-                self.conclusions[inquiry.number] = drawn
+        for investigation in sorted(
+            evidence.investigations.values(), key=lambda each: each.fault.gpu is not None
+        ):
+            suspected = self.suspected_cause(investigation.fault)
+            if drawn := ExperimentRules(investigation, evidence, suspected, set(self._convictions)).draw():
+                self.conclusions[investigation.number] = drawn
                 if drawn.side == "hardware":
-                    self._convict(inquiry.fault, drawn)
+                    self._convict(investigation.fault, drawn)
         self.explanations = [self._explain(*pair) for pair in zip(self.faults, self._direct, strict=True)]
 
     def _convict(self, fault: Fault, explanation: Explanation) -> None:
         rivals = [self._convictions.get(fault.gpu, explanation), explanation]
         self._convictions[fault.gpu] = min(rivals, key=lambda each: list(SIDES).index(each.cause))
 
-    def is_convicted(self, uuid: str | None) -> bool:
+    def has_hardware_fault(self, uuid: str | None) -> bool:
         return uuid in self._convictions
 
     def is_lost(self, uuid: str | None) -> bool:
         pairs = zip(self.faults, self._direct, strict=True)
         return any(fault.gpu == uuid and seen and seen.cause == "gpu-lost" for fault, seen in pairs)
 
-    def suspicion(self, fault: Fault) -> Explanation | None:
+    def suspected_cause(self, fault: Fault) -> Explanation | None:
         evidence = self._evidence
         if self.is_lost(fault.gpu):
             return None
@@ -82,23 +84,23 @@ class Diagnosis:
             has_worked=evidence.has_worked(fault.gpu),
             cleared=frozenset(
                 arm.first.subject
-                for inquiry in evidence.inquiries.values()
-                if inquiry.fault.symptom == fault.symptom
-                for arm in inquiry.changing("variable")
-                if arm.failures or inquiry.sometimes_passed
+                for investigation in evidence.investigations.values()
+                if investigation.fault.error_and_conditions_key == fault.error_and_conditions_key
+                for arm in investigation.changing("variable")
+                if arm.failures or investigation.sometimes_passed
             ),
         )
-        return signature(fault, known)
+        return installation_cause(fault, known)
 
     def proved(self, fault: Fault) -> Explanation | None:
         """By an inquiry into this fault, or into one like it."""
         for number, explanation in self.conclusions.items():
-            if covers(self._evidence.inquiries[number], explanation, fault):
+            if covers(self._evidence.investigations[number], explanation, fault):
                 return explanation
         return None
 
     def _explain(self, fault: Fault, direct: Explanation | None) -> Explanation | None:
-        own = direct or self.proved(fault) or self.suspicion(fault)
+        own = direct or self.proved(fault) or self.suspected_cause(fault)
         # A broken card can cause any fault in its own work. A broken host need not be behind a GPU's.
         return own or self._convictions.get(fault.gpu)
 
@@ -118,11 +120,11 @@ class Diagnosis:
 
     def findings(self) -> list[Finding]:
         groups: dict[tuple[str, object], list[tuple[Fault, Explanation | None]]] = {}
-        counts = {fault.identity: fault.count for fault in self._evidence.faults}
-        inquired = {self._evidence.inquiries[number].fault.sighting for number in self.conclusions}
+        counts = {fault.error_and_place_key: fault.count for fault in self._evidence.faults}
+        inquired = {self._evidence.investigations[number].fault.detail_key for number in self.conclusions}
         # Those that the cause was drawn from come first, and then those that it explains.
         ranks = [
-            not direct and fault.sighting not in inquired
+            not direct and fault.detail_key not in inquired
             for fault, direct in zip(self.faults, self._direct, strict=True)
         ]
         for _, (fault, explanation) in sorted(
@@ -132,7 +134,7 @@ class Diagnosis:
             software = explanation is not None and explanation.side == "software"
             which = explanation.next_step if explanation and software else self._evidence.owner(fault.gpu)
             group = groups.setdefault((explanation.cause if explanation else "unexplained", which), [])
-            group.append((replace(fault, count=counts[fault.identity]), explanation))
+            group.append((replace(fault, count=counts[fault.error_and_place_key]), explanation))
         return sorted(map(self._finding, groups.values()), key=_rank)
 
     def _finding(self, group: Sequence[tuple[Fault, Explanation | None]]) -> Finding:
@@ -142,7 +144,9 @@ class Diagnosis:
         if explanations:
             best = max(explanations, key=lambda each: (each.confidence == "certain", len(each.evidence)))
         else:
-            best = unexplained(faults, self._inquiries_into(faults), self._evidence, self.is_convicted(None))
+            best = unexplained(
+                faults, self._inquiries_into(faults), self._evidence, self.has_hardware_fault(None)
+            )
         quoted = _quoted(faults)
         return Finding(
             cause=best.cause,
@@ -153,11 +157,11 @@ class Diagnosis:
             next_step=best.next_step,
         )
 
-    def _inquiries_into(self, faults: Sequence[Fault]) -> list[Inquiry]:
-        symptoms = {fault.symptom for fault in faults}
-        inquiries = self._evidence.inquiries.values()
+    def _inquiries_into(self, faults: Sequence[Fault]) -> list[InvestigationResults]:
+        symptoms = {fault.error_and_conditions_key for fault in faults}
+        investigations = self._evidence.investigations.values()
         return [
             each
-            for each in inquiries
-            if each.fault.symptom in symptoms and each.number not in self.conclusions
+            for each in investigations
+            if each.fault.error_and_conditions_key in symptoms and each.number not in self.conclusions
         ]

@@ -6,11 +6,11 @@ from operator import attrgetter
 from typing import Literal
 
 from stressgpu.diagnose.xids import HARDWARE_XIDS, Subject, subject_of
-from stressgpu.model.events import Sampled
+from stressgpu.model.events import TelemetrySample
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import Gpu
 from stressgpu.model.report import Check, Notice, Telemetry
-from stressgpu.model.totals import CardTotals
+from stressgpu.model.totals import TelemetryTotals
 
 _HARDWARE_SLOWDOWNS = {0x8: "hardware slowdown", 0x40: "hardware thermal slowdown", 0x80: "power brake"}
 _SOFTWARE_THERMAL, _HARDWARE_THERMAL = 0x20, 0x40
@@ -36,15 +36,15 @@ _XID_WARNINGS: dict[Subject, tuple[str, str]] = {
 }
 
 
-class CardHistory:
+class GpuTelemetry:
     def __init__(self, gpu: Gpu) -> None:
-        self._gpu, self.totals = gpu, CardTotals()
+        self._gpu, self.totals = gpu, TelemetryTotals()
         self._recent_watts: deque[tuple[float, float]] = deque(maxlen=64)  # the latest first
         self._sampled_at = 0.0
         self._state: object = None
         self._stretch: dict[int, float] = {}
 
-    def add(self, sample: Sampled) -> None:
+    def add(self, sample: TelemetrySample) -> None:
         """A day's journal has over a million of these, and nearly all say nothing new."""
         totals, watts, celsius = self.totals, sample.watts, sample.celsius
         totals.samples += 1
@@ -64,9 +64,9 @@ class CardHistory:
             self._time_slowdowns(sample)
         self._sampled_at = sample.time
 
-    def _take_in(self, sample: Sampled) -> None:
+    def _take_in(self, sample: TelemetrySample) -> None:
         totals = self.totals
-        totals.answered = totals.answered or sample != Sampled(gpu=sample.gpu, time=sample.time)
+        totals.answered = totals.answered or sample != TelemetrySample(gpu=sample.gpu, time=sample.time)
         for name in _COUNTERS:
             if (count := getattr(sample, name)) is not None:
                 totals.first.setdefault(name, count)
@@ -82,7 +82,7 @@ class CardHistory:
             for xid in sample.xids:
                 xids[xid] = xids.get(xid, 0) + 1
 
-    def _time_slowdowns(self, sample: Sampled) -> None:
+    def _time_slowdowns(self, sample: TelemetrySample) -> None:
         slowed, longest = self.totals.slowed_samples, self.totals.longest_slowdown
         step = min(sample.time - self._sampled_at, _LONGEST_STEP)
         for reason in _SLOWDOWNS:

@@ -6,7 +6,7 @@ from itertools import compress
 from operator import attrgetter
 from typing import Literal
 
-from stressgpu.diagnose.series import Rate, Series
+from stressgpu.diagnose.time_series import Rate, Series
 from stressgpu.model import events
 from stressgpu.model.faults import Fault
 
@@ -69,9 +69,9 @@ class Track:
         self.processes = 1
         self.flops, self.bytes = Rate(), Rate()
         self.worked_at = 0.0
-        self.latest: events.Sampled | None = None
+        self.latest: events.TelemetrySample | None = None
         # Samples wait, because summing up many at once is several times as fast.
-        self.waiting: list[events.Sampled] = []
+        self.waiting: list[events.TelemetrySample] = []
         self._readings = {name: Series(_STALE_SECONDS) for name in _SAMPLED}
         self._uncorrected: int | None = None
         self._spans: list[Span] = []
@@ -153,20 +153,22 @@ class Now:
 class Timeline:
     def __init__(self) -> None:
         self.latest_workload: str | None = None  # to have begun, anywhere
-        self.inquiries: dict[int, tuple[str | None, str]] = {}  # the GPU and the fault that each is about
+        self.investigations: dict[
+            int, tuple[str | None, str]
+        ] = {}  # the GPU and the fault that each is about
         self._began = 0.0
         self._tracks: dict[str | None, Track] = defaultdict(Track)
         self._repeats: dict[str, tuple[str | None, MarkKind, str]] = {}
 
     def add(self, event: events.Event) -> None:
         # Nearly every event of a long run is one of these two.
-        if type(event) is events.Sampled:
+        if type(event) is events.TelemetrySample:
             track = self._tracks[event.gpu]
             track.latest = event
             track.waiting.append(event)
             if len(track.waiting) >= _MOST_WAITING:
                 track.take_in_samples(self._began)
-        elif type(event) is events.Worked:
+        elif type(event) is events.WorkDone:
             if event.seconds > 0 and event.time > self._began:
                 track = self._tracks[event.gpu]
                 track.worked_at = time = event.time - self._began
@@ -189,10 +191,10 @@ class Timeline:
                 self._tracks[event.gpu].end(time)
             case events.FaultSeen(fault=fault):
                 kind: MarkKind = "provoked" if fault.provoked else "fault"
-                self._repeats[fault.identity] = fault.gpu, kind, in_brief(fault)
+                self._repeats[fault.error_and_place_key] = fault.gpu, kind, in_brief(fault)
                 self._tracks[fault.gpu].mark(time, kind, in_brief(fault))
-            case events.InquiryOpened(fault=fault):
-                self.inquiries[event.inquiry] = fault.gpu, in_brief(fault)
+            case events.InvestigationStarted(fault=fault):
+                self.investigations[event.inquiry] = fault.gpu, in_brief(fault)
             case events.FaultRepeated() if event.identity in self._repeats:
                 gpu, kind, what = self._repeats[event.identity]
                 self._tracks[gpu].mark(time, kind, what)

@@ -4,15 +4,15 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from stressgpu.diagnose import endings, work
-from stressgpu.diagnose.checks import checks
-from stressgpu.diagnose.command_lines import as_typed
-from stressgpu.diagnose.comparison import compared
+from stressgpu.diagnose import aborted_runs, coverage
+from stressgpu.diagnose.bench_comparison import compared
+from stressgpu.diagnose.bench_statistics import measurements
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.findings import Diagnosis
-from stressgpu.diagnose.speed import speed_warnings
-from stressgpu.diagnose.texts import with_text
-from stressgpu.diagnose.timings import measurements
+from stressgpu.diagnose.installation_checks import checks
+from stressgpu.diagnose.slow_gpus import speed_warnings
+from stressgpu.diagnose.suggested_commands import as_typed
+from stressgpu.explainer.ranking import with_text
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import Gpu
 from stressgpu.model.report import (
@@ -22,9 +22,9 @@ from stressgpu.model.report import (
     Finding,
     GpuReport,
     HostReport,
+    InjectedFaultReport,
     Notice,
     OtherCudnn,
-    PlantReport,
     Report,
     Verdict,
     WorkloadReport,
@@ -35,7 +35,7 @@ def _cudnn(evidence: Evidence) -> Cudnn:
     """What the burn's own workers mapped, or else what the doctor's did."""
     accounts = [mapped for mapped in evidence.libraries if mapped.pinned] or evidence.libraries
     files = sorted({file for mapped in accounts for file in mapped.files})
-    command = evidence.started.command if evidence.started.command in ("doctor", "bench") else "burn"
+    command = evidence.started.traits.repeat_with
     if target := evidence.replays.target:
         command = f"repro {as_typed(target)}"
     others = [
@@ -65,12 +65,12 @@ def _checks(evidence: Evidence) -> list[Check]:
 
 class _Judge:
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.early_end = evidence, list(endings.reasons_not_to_pass(evidence))
-        self.brought_down = endings.brought_down(evidence)
+        self.evidence, self.early_end = evidence, list(aborted_runs.reasons_not_to_pass(evidence))
+        self.gpus_running_at_reboot = aborted_runs.gpus_running_at_reboot(evidence)
         self.faults = [fault for fault in evidence.faults if not fault.provoked]
         self.diagnosis, self.checks = Diagnosis(evidence), _checks(evidence)
         # What is merely unusual must not stop a desktop from passing a strict burn.
-        worth_saying = ("warning", "note") if evidence.started.command == "doctor" else ("warning",)
+        worth_saying = ("warning", "note") if evidence.started.traits.reports_installation else ("warning",)
         self.warnings = [
             *(
                 Notice(each.gpu, each.message, each.next_step)
@@ -102,15 +102,15 @@ class _Judge:
             for short in evidence.shortfalls
             if short.cause and not cuda_is_broken
         ]
-        if reboot := endings.reboot_finding(evidence):
+        if reboot := aborted_runs.reboot_finding(evidence):
             self.findings.insert(sum(finding.side == "hardware" for finding in self.findings), reboot)
 
     def gpu(self, gpu: Gpu) -> GpuReport:
         evidence, card = self.evidence, self.evidence.cards[gpu.uuid]
-        coverage = work.coverage(evidence, gpu.uuid, not self._faults_of(gpu.uuid))
-        tested = coverage.checked_calls > 0 and evidence.started.command not in ("doctor", "repro", "bench")
+        covered = coverage.coverage(evidence, gpu.uuid, not self._faults_of(gpu.uuid))
+        tested = covered.checked_calls > 0 and evidence.started.traits.stresses_hardware
         self.warnings += [*card.warnings(loaded=tested), *speed_warnings(evidence, gpu)]
-        reached = coverage.shares.get("multiprocessors")
+        reached = covered.shares.get("multiprocessors")
         if reached and reached.reached < reached.of:
             message = f"`cores` reached {reached.reached} of {reached.of} multiprocessors."
             self.warnings.append(
@@ -126,7 +126,7 @@ class _Judge:
             mig_instance=gpu.mig,
             power_limit_watts=gpu.power_limit_watts,
             workloads=workloads,
-            coverage=coverage,
+            coverage=covered,
             telemetry=card.summary(),
             serial=gpu.serial,
             vbios=gpu.vbios,
@@ -148,7 +148,7 @@ class _Judge:
         return HostReport(
             verdict=verdict,
             workloads=workloads,
-            coverage=work.coverage(self.evidence, None, not self._faults_of(None)),
+            coverage=coverage.coverage(self.evidence, None, not self._faults_of(None)),
         )
 
     def _faults_of(self, uuid: str | None) -> list[Fault]:
@@ -160,17 +160,17 @@ class _Judge:
     def _judge(self, gpu: Gpu | None) -> tuple[Verdict, list[WorkloadReport]]:
         evidence, uuid = self.evidence, gpu.uuid if gpu else None
         faults = self._faults_of(uuid)
-        workloads = work.workloads(evidence, uuid, faults)
+        workloads = coverage.workloads(evidence, uuid, faults)
         verdict = self.diagnosis.verdict(uuid)
-        if uuid in self.brought_down and verdict != "hardware":
+        if uuid in self.gpus_running_at_reboot and verdict != "hardware":
             return "inconclusive", workloads
         if verdict:
             return verdict, workloads
         if not self.early_end:
             # A shortfall already explains the workloads that were never reached.
             if not self._fell_short(uuid):
-                self.shortfalls += work.idle_workloads(evidence, uuid, workloads)
-            self.shortfalls += work.untested_memory(evidence, uuid, workloads)
+                self.shortfalls += coverage.idle_workloads(evidence, uuid, workloads)
+            self.shortfalls += coverage.untested_memory(evidence, uuid, workloads)
         if self.early_end or self._fell_short(uuid):
             return "incomplete", workloads
         return "pass", workloads
@@ -206,7 +206,7 @@ def _bug(evidence: Evidence, judging: _Judge) -> str | None:
     return f"The checks missed a planted fault: {', '.join(missed)}." if missed else None
 
 
-def judge(evidence: Evidence) -> Report:
+def build_report(evidence: Evidence) -> Report:
     judging, started, cudnn = _Judge(evidence), evidence.started, _cudnn(evidence)
     judging.warnings += _substitutions(evidence, cudnn)
     gpus, host = [judging.gpu(gpu) for gpu in evidence.survey.gpus], judging.host()
@@ -234,10 +234,15 @@ def judge(evidence: Evidence) -> Report:
         cases=evidence.replays.cases(
             list(dict.fromkeys(fault.case for fault in judging.faults if fault.case))
         ),
-        plants=[PlantReport(plant.gpu, plant.plant, plant.caught, plant.detail) for plant in evidence.plants],
+        plants=[
+            InjectedFaultReport(plant.gpu, plant.plant, plant.caught, plant.detail)
+            for plant in evidence.plants
+        ],
         bug=_bug(evidence, judging),
         checks=judging.checks,
-        experiments=[each for inquiry in evidence.inquiries.values() for each in inquiry.experiments()],
+        experiments=[
+            each for investigation in evidence.investigations.values() for each in investigation.experiments()
+        ],
         arguments=list(started.arguments),
         variables=evidence.variables,
         target=evidence.replays.target,

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from stressgpu.machine.memory import Buffer, Pending, Slots
+from stressgpu.machine.buffers import Buffer, Pending, Slots
+from stressgpu.model.bench import Clock, Laps
 from stressgpu.model.cases import AnyConv, Engine, TensorCase, Unit
-from stressgpu.model.events import LibrariesMapped, Sampled
+from stressgpu.model.events import LibrariesMapped, TelemetrySample
 from stressgpu.model.installation import GpuState, Installation
 from stressgpu.model.machine import Gpu
-from stressgpu.model.tensors import Pattern, Words
-from stressgpu.model.timings import Clock, Laps
+from stressgpu.model.tensors import Pattern, WordPattern
+from stressgpu.reference.bit_patterns import Array
 from stressgpu.reference.contraction import Contraction
-from stressgpu.reference.numbers import Array
 from stressgpu.reference.rnn import WeightLayout
 
 
@@ -22,7 +22,7 @@ class Numerics:
     transforms: bool = False  # FFT or Winograd, so even whole numbers are not exact
 
 
-class Plan(Protocol):
+class ExecutionPlan(Protocol):
     """A case, ready to launch."""
 
     case: TensorCase  # with its engine resolved
@@ -90,11 +90,11 @@ class Device(Protocol):
         """
 
     def sweep(
-        self, buffer: Buffer, expect: Words | None, write: Words | None, descending: bool = False
+        self, buffer: Buffer, expect: WordPattern | None, write: WordPattern | None, descending: bool = False
     ) -> Pending:
         """Reads each word, then overwrites it unless it was wrong. Sizes are multiples of 16 bytes."""
 
-    def contract_exactly(self, sum_: Contraction, a: Slots, b: Slots, out: Slots) -> None:
+    def contract_integers(self, sum_: Contraction, a: Slots, b: Slots, out: Slots) -> None:
         """Works in plain integer arithmetic, with no library."""
 
     def exercise_cores(self, unit: Unit, seed: int) -> tuple[Array, Array]:
@@ -103,13 +103,17 @@ class Device(Protocol):
     def engines(self, case: AnyConv) -> list[Engine]:
         """Every engine that can run the case."""
 
-    def finds_transform(self, plan: Plan, shared: Mapping[str, Slots], outputs: Mapping[str, Slots]) -> bool:
+    def finds_transform(
+        self, plan: ExecutionPlan, shared: Mapping[str, Slots], outputs: Mapping[str, Slots]
+    ) -> bool:
         """Whether a plan that was not declared as FFT or Winograd launches such kernels. Runs none of them.
 
         If so, `prepare` describes that engine truly from now on.
         """
 
-    def prepare(self, case: TensorCase, scratch_limit: int, accept: Callable[[Numerics], bool]) -> Plan: ...
+    def prepare(
+        self, case: TensorCase, scratch_limit: int, accept: Callable[[Numerics], bool]
+    ) -> ExecutionPlan: ...
 
     def wait(self) -> None: ...
 
@@ -135,7 +139,7 @@ class Host(Protocol):
 
 
 class Monitor(Protocol):
-    def sample(self) -> list[Sampled]: ...
+    def sample(self) -> list[TelemetrySample]: ...
 
 
 @dataclass(frozen=True)

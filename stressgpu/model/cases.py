@@ -1,7 +1,7 @@
 """Cases: each says everything about one piece of work."""
 
 import math
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +10,8 @@ from stressgpu.model.dtypes import DType
 from stressgpu.model.tensors import Tensor
 
 Rebuild = Literal["nothing", "descriptors", "handle"]
+Library = Literal["cudnn", "cublas"]
+Component = Literal["compute", "memory", "link", "cpu", "ram"]
 Unit = Literal["integer", "fp32", "fp64", "special", "shared", "tensor", "tensor-dense"]
 
 
@@ -18,6 +20,11 @@ def _sizes(shape: tuple[int, ...]) -> str:
 
 
 class _Case(Struct, frozen=True, kw_only=True, tag_field="op"):
+    """The facts that any code may ask of a case, without knowing its operation."""
+
+    library: ClassVar[Library | None] = None  # None if only stressgpu's own code runs
+    component: ClassVar[Component] = "compute"  # the hardware that it tests
+
     seed: int = 0
 
     @property
@@ -27,6 +34,30 @@ class _Case(Struct, frozen=True, kw_only=True, tag_field="op"):
     @property
     def label(self) -> str:
         return self.op
+
+    @property
+    def on_host(self) -> bool:
+        return self.component in ("cpu", "ram")
+
+    @property
+    def needs_peer(self) -> bool:
+        """Whether it uses a second GPU."""
+        return False
+
+    @property
+    def leaves_data(self) -> bool:
+        """Whether it leaves data on the GPU, for a later case in the same worker to read back."""
+        return False
+
+    @property
+    def algorithm(self) -> tuple[object, ...]:
+        """The operation, then its API and engine number where it has a choice of them."""
+        return (self.op,)
+
+    @property
+    def is_well_formed(self) -> bool:
+        """Whether its sizes fit together well enough to be used. A damaged file's may not."""
+        return True
 
 
 class Engine(Struct, frozen=True):
@@ -38,6 +69,8 @@ class Engine(Struct, frozen=True):
 
 class ConvCase(_Case, frozen=True, kw_only=True):
     """Shapes are in N, C, spatial order whatever the layout. With no engine, cuDNN's heuristics choose."""
+
+    library = "cudnn"
 
     dtype: DType
     input: tuple[int, ...]
@@ -58,6 +91,17 @@ class ConvCase(_Case, frozen=True, kw_only=True):
         return (self.input[0], self.filter[0], *spatial)
 
     @property
+    def is_well_formed(self) -> bool:
+        try:
+            return bool(self.output)
+        except (ValueError, IndexError, ZeroDivisionError):
+            return False
+
+    @property
+    def algorithm(self) -> tuple[object, ...]:
+        return self.op, self.api, self.engine.index if self.engine else None
+
+    @property
     def tensors(self) -> dict[str, Tensor]:
         shapes = {"x": self.input, "w": self.filter, "y": self.output}
         return {
@@ -69,14 +113,14 @@ class ConvCase(_Case, frozen=True, kw_only=True):
         return 2 * math.prod(self.output) * math.prod(self.filter[1:])
 
     @property
-    def stand_ins(self) -> tuple[Self, ...]:
+    def fallbacks(self) -> tuple[Self, ...]:
         """What to run where its engine is refused, nearest first. Only the engine tells fp32 from TF32."""
         if self.engine is None:
             return (replace(self, dtype="fp32"),) if self.dtype == "tf32" else ()
         twins: dict[DType, DType] = {"fp32": "tf32", "tf32": "fp32"}
         other_type = (replace(self, dtype=twins[self.dtype]),) if self.dtype in twins else ()
         unnamed = replace(self, engine=None)
-        return (*other_type, unnamed, *unnamed.stand_ins)
+        return (*other_type, unnamed, *unnamed.fallbacks)
 
     @property
     def label(self) -> str:
@@ -102,6 +146,8 @@ class ConvBackwardFilter(ConvCase, frozen=True, tag="conv-backward-filter"):
 
 class GemmCase(_Case, frozen=True, kw_only=True, tag="gemm"):
     """c[m, n] = a[m, k] times b[k, n], by cuBLAS, with one stored transposed. int8 gives int32."""
+
+    library = "cublas"
 
     dtype: DType
     m: int
@@ -129,6 +175,8 @@ class GemmCase(_Case, frozen=True, kw_only=True, tag="gemm"):
 
 class RnnCase(_Case, frozen=True, kw_only=True, tag="rnn"):
     """Forward, backward-data and backward-weights over packed sequences, longest first."""
+
+    library = "cudnn"
 
     dtype: DType
     cell: Literal["lstm", "gru"]
@@ -185,6 +233,8 @@ class RnnCase(_Case, frozen=True, kw_only=True, tag="rnn"):
 
 
 class DropoutCase(_Case, frozen=True, kw_only=True, tag="dropout"):
+    library = "cudnn"
+
     dtype: DType
     elements: int
     rate: float
@@ -202,8 +252,14 @@ class DropoutCase(_Case, frozen=True, kw_only=True, tag="dropout"):
 class MemoryCase(_Case, frozen=True, kw_only=True, tag="memory"):
     """`retain` writes a region and keeps it. `sweep` reads that back, then tests `share` of free memory."""
 
+    component = "memory"
+
     step: Literal["retain", "sweep"]
     share: float
+
+    @property
+    def leaves_data(self) -> bool:
+        return self.step == "retain"
 
 
 class CoresCase(_Case, frozen=True, kw_only=True, tag="cores"):
@@ -215,7 +271,13 @@ class CoresCase(_Case, frozen=True, kw_only=True, tag="cores"):
 
 
 class TransferCase(_Case, frozen=True, kw_only=True, tag="transfer"):
+    component = "link"
+
     route: Literal["to-device", "to-host", "to-peer"]
+
+    @property
+    def needs_peer(self) -> bool:
+        return self.route == "to-peer"
 
     @property
     def label(self) -> str:
@@ -225,16 +287,22 @@ class TransferCase(_Case, frozen=True, kw_only=True, tag="transfer"):
 class CpuCase(_Case, frozen=True, kw_only=True, tag="cpu"):
     """On each allowed core in turn, or on all but `spared`, or on `core` alone."""
 
+    component = "cpu"
+
     core: int | None = None
     spared: int | None = None
 
 
 class RamCase(_Case, frozen=True, kw_only=True, tag="ram"):
+    component = "ram"
+
     bytes: int
 
 
 class HandleCase(_Case, frozen=True, kw_only=True, tag="handle"):
     """`cudnnCreate` and no more. It runs with a tiny convolution, to prove the handle."""
+
+    library = "cudnn"
 
     dtype: None = None
 

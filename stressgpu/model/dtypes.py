@@ -7,7 +7,7 @@ DType = Literal["fp64", "fp32", "tf32", "fp16", "bf16", "int8", "int32"]
 
 
 @dataclass(frozen=True)
-class Format:
+class NumberFormat:
     size: int
     stored_bits: int  # mantissa bits in memory
     multiplied_bits: int  # mantissa bits that reach the multiplier
@@ -38,12 +38,12 @@ class Format:
         return 0x80 if self.is_integer else 0xFF
 
 
-FORMATS: dict[DType, Format] = {
-    "fp64": Format(8, 52, 52, 2**30),  # capped by the integer kernel's 32-bit sums
-    "fp32": Format(4, 23, 23, 2**24),
-    "tf32": Format(4, 23, 10, 2**24, since_capability=80),
-    "fp16": Format(2, 10, 10, 2048),
-    "bf16": Format(2, 7, 7, 256, since_capability=80),
-    "int8": Format(1, 0, 0, 127, since_capability=61),
-    "int32": Format(4, 0, 0, 2**30),
+FORMATS: dict[DType, NumberFormat] = {
+    "fp64": NumberFormat(8, 52, 52, 2**30),  # capped by the integer kernel's 32-bit sums
+    "fp32": NumberFormat(4, 23, 23, 2**24),
+    "tf32": NumberFormat(4, 23, 10, 2**24, since_capability=80),
+    "fp16": NumberFormat(2, 10, 10, 2048),
+    "bf16": NumberFormat(2, 7, 7, 256, since_capability=80),
+    "int8": NumberFormat(1, 0, 0, 127, since_capability=61),
+    "int32": NumberFormat(4, 0, 0, 2**30),
 }

@@ -4,16 +4,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from stressgpu.model.bench import Clock, EarlierBench, Section
+from stressgpu.model.commands import CommandTraits, traits_of
 from stressgpu.model.experiments import Change
 from stressgpu.model.faults import Fault
 from stressgpu.model.installation import GpuState, Installation
 from stressgpu.model.machine import Gpu
-from stressgpu.model.origin import Origin
-from stressgpu.model.targets import Reproducer, Target
-from stressgpu.model.texts import TextFacts
-from stressgpu.model.timings import Clock, EarlierBench, Section
-from stressgpu.model.totals import CardTotals, WorkTotals
-from stressgpu.model.trials import Conditions, Setup, Under
+from stressgpu.model.repro import Reproducer, Target
+from stressgpu.model.run_origin import Origin
+from stressgpu.model.text_facts import TextFacts
+from stressgpu.model.totals import TelemetryTotals, WorkTotals
+from stressgpu.model.trials import Conditions, ReproCondition, Setup
 
 FORMAT = 1
 
@@ -37,8 +38,12 @@ class RunStarted(_Event, frozen=True, kw_only=True, tag="run-started"):
     arguments: tuple[str, ...] = ()  # of the command line, after `stressgpu`
     origin: Origin | None = None
 
+    @property
+    def traits(self) -> CommandTraits:
+        return traits_of(self.command)
 
-class Surveyed(_Event, frozen=True, kw_only=True, tag="surveyed"):
+
+class GpusFound(_Event, frozen=True, kw_only=True, tag="surveyed"):
     """The GPUs that the run will test."""
 
     gpus: tuple[Gpu, ...]
@@ -55,7 +60,7 @@ class LibrariesMapped(_Event, frozen=True, kw_only=True, tag="libraries-mapped")
     pinned: bool = True  # if not, the loader chose the sub-libraries, as it would for the user's program
 
 
-class Inspected(_Event, frozen=True, kw_only=True, tag="inspected"):
+class InstallationInspected(_Event, frozen=True, kw_only=True, tag="inspected"):
     installation: Installation
 
 
@@ -78,7 +83,7 @@ class TrialEnded(_Event, frozen=True, kw_only=True, tag="trial-ended"):
     seconds: float
 
 
-class Worked(_Event, frozen=True, kw_only=True, tag="worked"):
+class WorkDone(_Event, frozen=True, kw_only=True, tag="worked"):
     """What one case has done since it last reported. `steady` means nothing but its loop ran."""
 
     gpu: str | None
@@ -95,7 +100,7 @@ class Worked(_Event, frozen=True, kw_only=True, tag="worked"):
     waited: float = 0.0  # of its seconds, those spent on set-up or on working out the right answer
 
 
-class Covered(_Event, frozen=True, kw_only=True, tag="covered"):
+class CoverageReached(_Event, frozen=True, kw_only=True, tag="covered"):
     """How much of something a workload reached."""
 
     gpu: str | None
@@ -123,13 +128,13 @@ class FaultRepeated(_Event, frozen=True, kw_only=True, tag="fault-repeated"):
     count: int
 
 
-class Warned(_Event, frozen=True, kw_only=True, tag="warning"):
+class WarningIssued(_Event, frozen=True, kw_only=True, tag="warning"):
     gpu: str | None
     message: str
     next_step: str
 
 
-class FellShort(_Event, frozen=True, kw_only=True, tag="fell-short"):
+class WorkIncomplete(_Event, frozen=True, kw_only=True, tag="fell-short"):
     """Planned work could not be done, so the run cannot pass."""
 
     gpu: str | None
@@ -138,7 +143,7 @@ class FellShort(_Event, frozen=True, kw_only=True, tag="fell-short"):
     cause: str | None = None
 
 
-class Sampled(_Event, frozen=True, kw_only=True, tag="telemetry"):
+class TelemetrySample(_Event, frozen=True, kw_only=True, tag="telemetry"):
     """One reading of a GPU. None means unsupported, never zero."""
 
     gpu: str
@@ -161,14 +166,14 @@ class Sampled(_Event, frozen=True, kw_only=True, tag="telemetry"):
     lost: bool = False
 
 
-class PlantJudged(_Event, frozen=True, kw_only=True, tag="plant"):
+class InjectedFaultChecked(_Event, frozen=True, kw_only=True, tag="plant"):
     gpu: str | None
     plant: str
     caught: bool
     detail: str
 
 
-class InquiryOpened(_Event, frozen=True, kw_only=True, tag="inquiry"):
+class InvestigationStarted(_Event, frozen=True, kw_only=True, tag="inquiry"):
     """Triage takes up a fault. `controls` is the number of comparisons that its tests are corrected for."""
 
     inquiry: int
@@ -176,7 +181,7 @@ class InquiryOpened(_Event, frozen=True, kw_only=True, tag="inquiry"):
     controls: int
 
 
-class Tried(_Event, frozen=True, kw_only=True, tag="experiment"):
+class ExperimentRan(_Event, frozen=True, kw_only=True, tag="experiment"):
     """Some tries of one experiment. `problem` says why there could be no more."""
 
     inquiry: int
@@ -197,15 +202,15 @@ class TextRead(_Event, frozen=True, kw_only=True, tag="text-read"):
     facts: TextFacts
 
 
-class Targeted(_Event, frozen=True, kw_only=True, tag="target"):
+class ReproTargetRead(_Event, frozen=True, kw_only=True, tag="target"):
     target: Target
 
 
-class Replayed(_Event, frozen=True, kw_only=True, tag="replay"):
+class ReplayRan(_Event, frozen=True, kw_only=True, tag="replay"):
     """One try of `repro`, in a fresh process. With a `problem` it did not count as one."""
 
     gpu: str | None
-    condition: Under
+    condition: ReproCondition
     error: str | None = None  # if it failed
     provoked: bool = False
     free_bytes: int | None = None  # that the condition left
@@ -218,7 +223,7 @@ class ReproducerMade(_Event, frozen=True, kw_only=True, tag="reproducer"):
     reproducer: Reproducer
 
 
-class Timed(_Event, frozen=True, kw_only=True, tag="timed"):
+class TimingSamples(_Event, frozen=True, kw_only=True, tag="timed"):
     """One pass's samples of one step, all from calls whose results were right."""
 
     gpu: str
@@ -245,14 +250,14 @@ class RunEnded(_Event, frozen=True, kw_only=True, tag="run-ended"):
 # No run writes the next four. They are learnt afterwards, and bear the time of the event before them.
 
 
-class Damaged(_Event, frozen=True, kw_only=True, tag="damaged"):
+class DamagedLines(_Event, frozen=True, kw_only=True, tag="damaged"):
     """Stands for lines of the journal that cannot be read, starting with this one."""
 
     line: int
     lines: int = 1
 
 
-class StillGoing(_Event, frozen=True, kw_only=True, tag="still-going"):
+class StillRunning(_Event, frozen=True, kw_only=True, tag="still-going"):
     """The run had not ended when its journal was read."""
 
 
@@ -263,17 +268,41 @@ class Rebooted(_Event, frozen=True, kw_only=True, tag="rebooted"):
     shut_down: bool | None = None  # in good order, before that; None if the system keeps no record
 
 
-class Totalled(_Event, frozen=True, kw_only=True, tag="totals"):
+class TotalsRecorded(_Event, frozen=True, kw_only=True, tag="totals"):
     """In a bundle's thinned journal: what all the readings came to, with those that were left out."""
 
-    cards: dict[str, CardTotals]
+    cards: dict[str, TelemetryTotals]
     work: tuple[WorkTotals, ...]
 
 
 Event = (
-    RunStarted | Surveyed | LibrariesMapped | TrialStarted | TrialEnded | Worked | Covered | Skipped
-    | FaultSeen | FaultRepeated | Warned | FellShort | Sampled | PlantJudged | RunEnded
-    | Inspected | GpusInspected | InquiryOpened | Tried | TextRead | Targeted | Replayed | ReproducerMade
-    | Timed | ComparedWith
-    | Damaged | StillGoing | Rebooted | Totalled
-)  # fmt: skip
+    RunStarted
+    | GpusFound
+    | LibrariesMapped
+    | TrialStarted
+    | TrialEnded
+    | WorkDone
+    | CoverageReached
+    | Skipped
+    | FaultSeen
+    | FaultRepeated
+    | WarningIssued
+    | WorkIncomplete
+    | TelemetrySample
+    | InjectedFaultChecked
+    | RunEnded
+    | InstallationInspected
+    | GpusInspected
+    | InvestigationStarted
+    | ExperimentRan
+    | TextRead
+    | ReproTargetRead
+    | ReplayRan
+    | ReproducerMade
+    | TimingSamples
+    | ComparedWith
+    | DamagedLines
+    | StillRunning
+    | Rebooted
+    | TotalsRecorded
+)

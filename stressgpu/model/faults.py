@@ -4,11 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stressgpu.model.cases import Case, ConvCase, CudnnCase
+from stressgpu.model.cases import Case, Component, Library
 from stressgpu.model.trials import Conditions
 
 OUT_OF_MEMORY = "cudaErrorMemoryAllocation"
-WILL_NOT_LOAD = "dlopen"  # the call of a fault that is a library's failure to load
+LIBRARY_LOAD_CALL = "dlopen"  # the call of a fault that is a library's failure to load
 
 FaultKind = Literal["status", "mismatch", "crash", "hang", "telemetry"]
 Check = Literal[
@@ -60,31 +60,17 @@ class Fault(Struct, frozen=True, kw_only=True):
     conditions: Conditions = Conditions()
 
     @property
-    def identity(self) -> str:
-        """Faults with the same identity are repeats of one another."""
-        wrong = self.mismatch
-        place = (wrong.check, wrong.sm, wrong.core) if wrong else ()
-        parts = (self.kind, self.gpu, self.workload, self.call, self.status, self.signal, self.topic, *place)
-        return "/".join(str(part) for part in (*parts, self.provoked or None) if part is not None)
+    def library(self) -> Library | None:
+        return self.case.library if self.case else None
+
+    @property
+    def component(self) -> Component | None:
+        """The hardware that the failing work tested. None if no case was running."""
+        return self.case.component if self.case else None
 
     @property
     def in_cudnn(self) -> bool:
-        return isinstance(self.case, CudnnCase) or (self.call or "").startswith("cudnn")
-
-    @property
-    def complaint(self) -> tuple[object, ...]:
-        """What went wrong, in what kind of work."""
-        work = "cudnn" if self.in_cudnn else self.case.op if self.case else None
-        return self.kind, self.status, self.signal, self.topic, work
-
-    @property
-    def rhythm(self) -> tuple[bool, bool]:
-        return self.conditions.processes > 1, self.conditions.period is not None
-
-    @property
-    def symptom(self) -> tuple[object, ...]:
-        """What faults with one cause would share, whichever GPU and workload met them."""
-        return self.complaint, self.rhythm, self.conditions.setup
+        return self.library == "cudnn" or (self.call or "").startswith("cudnn")
 
     @property
     def recurs(self) -> bool | None:
@@ -93,15 +79,42 @@ class Fault(Struct, frozen=True, kw_only=True):
 
     @property
     def algorithm(self) -> tuple[object, ...]:
-        case = self.case
-        if isinstance(case, ConvCase):
-            return case.op, case.api, case.engine.index if case.engine else None
-        return (case.op,) if case else ()
+        return self.case.algorithm if self.case else ()
 
     @property
-    def sighting(self) -> tuple[object, ...]:
-        """Finer than the identity, so that one fault's repeats cannot hide a fault with another cause."""
+    def load_key(self) -> tuple[bool, bool]:
+        """Whether several processes shared the GPU, and whether the load was pulsed."""
+        return self.conditions.processes > 1, self.conditions.period is not None
+
+    # Four keys group faults. Each is named for what the faults in one group have in common.
+
+    @property
+    def error_key(self) -> tuple[object, ...]:
+        """Groups faults by what went wrong, and in which library or test."""
+        work = "cudnn" if self.in_cudnn else self.case.op if self.case else None
+        return self.kind, self.status, self.signal, self.topic, work
+
+    @property
+    def error_and_conditions_key(self) -> tuple[object, ...]:
+        """Groups faults by error, load and worker set-up, on any GPU. Triage takes one of each group."""
+        return self.error_key, self.load_key, self.conditions.setup
+
+    @property
+    def error_and_place_key(self) -> str:
+        """Groups the repeats of one error on one GPU in one workload. A report lists one of each group.
+
+        Journals store this text as `identity`, so it must not change.
+        """
+        wrong = self.mismatch
+        place = (wrong.check, wrong.sm, wrong.core) if wrong else ()
+        parts = (self.kind, self.gpu, self.workload, self.call, self.status, self.signal, self.topic, *place)
+        return "/".join(str(part) for part in (*parts, self.provoked or None) if part is not None)
+
+    @property
+    def detail_key(self) -> tuple[object, ...]:
+        """Groups faults by every detail that a rule reads, so that repeats cannot hide a different cause."""
         in_bad_buffer = bool(self.mismatch and self.mismatch.buffer_fails_pattern_test)
-        beneath = self.cuda_error, (self.free_bytes or 0).bit_length()
+        cuda_state = self.cuda_error, (self.free_bytes or 0).bit_length()
         work = self.algorithm, self.conditions.period
-        return self.identity, self.symptom, work, self.recurs, in_bad_buffer, beneath
+        keys = self.error_and_place_key, self.error_and_conditions_key
+        return *keys, work, self.recurs, in_bad_buffer, cuda_state

@@ -36,7 +36,7 @@ class LibraryFile(_Facts, frozen=True, kw_only=True):
     version: str | None = None
 
 
-class Clash(_Facts, frozen=True, kw_only=True):
+class WheelConflict(_Facts, frozen=True, kw_only=True):
     """Wheels in one environment that installed the same files."""
 
     folder: str
@@ -66,7 +66,7 @@ class KernelMessage(_Facts, frozen=True, kw_only=True):
 class Installation(_Facts, frozen=True, kw_only=True):
     driver: Driver = Driver()
     libraries: tuple[LibraryFile, ...] = ()
-    clashes: tuple[Clash, ...] = ()
+    clashes: tuple[WheelConflict, ...] = ()
     cache: JitCache | None = None
     variables: dict[str, str] = {}  # those that are set and change what CUDA, cuDNN or the loader does
     # LD_LIBRARY_PATH without the folders that supply CUDA libraries, except any that the driver comes from.
@@ -75,7 +75,7 @@ class Installation(_Facts, frozen=True, kw_only=True):
     gpu_routes: tuple[str, ...] = ()  # the PCI addresses of the NVIDIA GPUs and of the bridges above them
 
 
-class Holder(_Facts, frozen=True, kw_only=True):
+class MemoryUser(_Facts, frozen=True, kw_only=True):
     pid: int
     name: str | None = None  # never its command line
     bytes: int | None = None
@@ -84,5 +84,5 @@ class Holder(_Facts, frozen=True, kw_only=True):
 class GpuState(_Facts, frozen=True, kw_only=True):
     uuid: str
     free_bytes: int | None = None
-    holders: tuple[Holder, ...] | None = None
+    holders: tuple[MemoryUser, ...] | None = None
     compute_mode: ComputeMode | None = None

@@ -4,12 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stressgpu.model.bench import Comparison, Measurement
 from stressgpu.model.cases import ListedCase
 from stressgpu.model.causes import Confidence, Side
+from stressgpu.model.commands import CommandTraits, traits_of
 from stressgpu.model.experiments import Change, Outcome
 from stressgpu.model.faults import Fault
-from stressgpu.model.targets import Replay, Reproducer, Target
-from stressgpu.model.timings import Comparison, Measurement
+from stressgpu.model.repro import Replay, Reproducer, Target
 
 Verdict = Literal["hardware", "inconclusive", "software", "incomplete", "pass"]
 # Worst first.
@@ -145,7 +146,7 @@ class Cudnn(Struct):
     cuda_version: int | None = None  # what it was built for, as 12090 for 12.9
 
 
-class PlantReport(Struct):
+class InjectedFaultReport(Struct):
     gpu: str | None
     plant: str
     caught: bool
@@ -178,7 +179,7 @@ class Report(Struct, kw_only=True):
     host: HostReport
     faults: list[Fault]
     cases: list[ListedCase]  # those that `repro` was given, then each distinct fault's, then shrunk ones
-    plants: list[PlantReport]
+    plants: list[InjectedFaultReport]
     bug: str | None = None  # in stressgpu itself
     checks: list[Check] = []
     experiments: list[Experiment] = []
@@ -190,6 +191,10 @@ class Report(Struct, kw_only=True):
     reproducers: list[Reproducer] = []
     timings: list[Measurement] = []
     comparison: Comparison | None = None
+
+    @property
+    def traits(self) -> CommandTraits:
+        return traits_of(self.command)
 
     @property
     def exit_code(self) -> int:

@@ -35,7 +35,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Dense:
+class DensePattern:
     """Every mantissa bit random; never zero; magnitudes from 2**(exponent - 4) up to 2**exponent."""
 
     seed: int
@@ -43,7 +43,7 @@ class Dense:
 
 
 @dataclass(frozen=True)
-class Whole:
+class IntegerPattern:
     """Whole numbers from 1 to `amplitude`, of either sign, in a share `density` of the elements."""
 
     seed: int
@@ -59,11 +59,11 @@ class Whole:
         return self.density * (self.amplitude + 1) * (2 * self.amplitude + 1) / 6
 
 
-Pattern = Dense | Whole
+Pattern = DensePattern | IntegerPattern
 
 
 @dataclass(frozen=True)
-class Words:
+class WordPattern:
     """A memory-test pattern of 64-bit words, XORed with `key`. `start` numbers the buffer's first word."""
 
     kind: Literal["constant", "address", "random"]
@@ -71,8 +71,8 @@ class Words:
     start: int = 0
     inverted: bool = False
 
-    def inverse(self) -> "Words":
-        return Words(self.kind, self.key, self.start, not self.inverted)
+    def inverse(self) -> "WordPattern":
+        return WordPattern(self.kind, self.key, self.start, not self.inverted)
 
-    def at(self, start: int) -> "Words":
-        return Words(self.kind, self.key, start, self.inverted)
+    def at(self, start: int) -> "WordPattern":
+        return WordPattern(self.kind, self.key, start, self.inverted)

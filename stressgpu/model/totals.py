@@ -28,7 +28,7 @@ class Series(Struct, omit_defaults=True):
             self.stride *= 2
 
 
-class CaseTally(Struct, omit_defaults=True):
+class CaseTotals(Struct, omit_defaults=True):
     """The spans in which one case had its GPU to itself."""
 
     seconds: float = 0.0
@@ -65,11 +65,11 @@ class WorkTotals(Struct, kw_only=True):
     checked_calls: int
     dtypes: list[str]
     operations: list[str]
-    steady: dict[str, CaseTally]
+    steady: dict[str, CaseTotals]
     unlisted_skips: int
 
 
-class CardTotals(Struct, omit_defaults=True):
+class TelemetryTotals(Struct, omit_defaults=True):
     """Counters, peaks and flags are keyed by their names in a reading, and slowdowns by their bits."""
 
     samples: int = 0

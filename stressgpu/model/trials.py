@@ -4,24 +4,24 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stressgpu.model.bench import Timing
 from stressgpu.model.cases import Case
 from stressgpu.model.machine import CudnnCopy
-from stressgpu.model.timings import Timing
 
 # Trials that are no part of a burn's workloads go under these names.
 DOCTOR, TRIAGE, REPRO, BENCH = "doctor", "triage", "repro", "bench"
 
-Under = Literal["clean", "memory-held", "contention", "cold-cache", "fork", "no-kernel-image", "hot"]
-PlantKind = Literal[
+ReproCondition = Literal["clean", "memory-held", "contention", "cold-cache", "fork", "no-kernel-image", "hot"]
+InjectedFaultKind = Literal[
     "flipped-bit", "nan", "dropped-write", "corrupted-input", "stray-write", "crash", "stall",
     "memory", "multiprocessor", "transfer", "cpu", "ram",
 ]  # fmt: skip
 
 
-class Plant(Struct, frozen=True):
+class InjectedFault(Struct, frozen=True):
     """A fault that selftest causes on purpose. `place` is an element, a byte, an SM or a core."""
 
-    kind: PlantKind
+    kind: InjectedFaultKind
     place: int = 0
 
 
@@ -35,7 +35,15 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     forked: bool = False  # from a process that had already started CUDA
 
 
+# A trial has exactly one strategy of each of these three kinds.
+ProcessStrategy = Literal["single", "shared", "relaunch", "with-peer", "memory-held"]
+EngineStrategy = Literal["own", "every", "other", "nearest"]
+LoadStrategy = Literal["steady", "pulsed", "light"]
+
+
 class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a trial is run. The fields are the stored format; code that runs a trial reads the strategies."""
+
     processes: int = 1
     threads: int = 1
     relaunch: bool = False  # run in one fresh process after another
@@ -43,7 +51,7 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     together: bool = False  # start at the same moment on every GPU
     peer: str | None = None  # a second GPU that the worker can see
     every_engine: bool = False
-    plant: Plant | None = None
+    plant: InjectedFault | None = None
     setup: Setup = Setup()
     other_engine: bool = False  # any but the case's own
     light: bool = False  # one call at a time, with rests
@@ -52,6 +60,29 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     as_a_program: bool = False  # `cudnnCreate` is the first use of CUDA, and the first fault is the last
     any_engine: bool = False  # if this cuDNN refuses the case's own
     leave_free: int | None = None  # another process holds all of the GPU's memory but this many bytes
+
+    @property
+    def process_strategy(self) -> ProcessStrategy:
+        """Which processes run the trial."""
+        if self.leave_free is not None:
+            return "memory-held"
+        if self.relaunch:
+            return "relaunch"
+        if self.processes > 1:
+            return "shared"
+        return "single" if self.peer is None else "with-peer"
+
+    @property
+    def engine_strategy(self) -> EngineStrategy:
+        """Which engines run a case that has a choice of them."""
+        if self.any_engine:
+            return "nearest"
+        return "other" if self.other_engine else "every" if self.every_engine else "own"
+
+    @property
+    def load_strategy(self) -> LoadStrategy:
+        """How the calls are spread over time."""
+        return "light" if self.light else "pulsed" if self.period else "steady"
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -70,9 +101,9 @@ class Trial(Struct, frozen=True, kw_only=True):
     timing: Timing | None = None  # no condition, since a fault is tried again without it
 
 
-class Remedy(Struct, frozen=True):
+class Workarounds(Struct, frozen=True):
     """How a burn gets round the software's faults."""
 
     setup: Setup = Setup()  # with every cure in it
-    set_aside: dict[str, list[Case]] = {}  # by workload
+    excluded_cases: dict[str, list[Case]] = {}  # by workload
     without_cudnn: dict[str | None, str] = {}  # the GPUs on which it is unusable, each with the cause

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from stressgpu.model.bench import BenchedGpu, EarlierBench, Measurement
 from stressgpu.model.errors import UsageError
 from stressgpu.model.events import FORMAT
-from stressgpu.model.timings import BenchedGpu, EarlierBench, Measurement
 from stressgpu.model.trials import BENCH
-from stressgpu.readers.text import name_of, read_blocks
+from stressgpu.readers.text_lines import name_of, read_blocks
 
 MOST_CHARACTERS = 20 * 10**6
 _WANTED = "give the report.json of a `stressgpu bench` run, or its folder"

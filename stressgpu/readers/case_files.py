@@ -11,12 +11,12 @@ from msgspec import Struct
 
 from stressgpu.model.cases import Engine, HandleCase, ListedCase
 from stressgpu.model.errors import UsageError
-from stressgpu.model.events import FORMAT, FaultSeen, ReproducerMade, RunStarted, Targeted
+from stressgpu.model.events import FORMAT, FaultSeen, ReproducerMade, ReproTargetRead, RunStarted
 from stressgpu.model.faults import Fault
-from stressgpu.model.targets import Reproducer, Target
+from stressgpu.model.repro import Reproducer, Target
+from stressgpu.readers.case_validation import why_invalid
 from stressgpu.readers.journal import JOURNAL, read_events
-from stressgpu.readers.possible import why_impossible
-from stressgpu.readers.text import name_of, read_blocks, without_prefixes
+from stressgpu.readers.text_lines import name_of, read_blocks, without_prefixes
 
 LARGEST_JSON = 16_000_000  # characters
 
@@ -94,7 +94,7 @@ def _refuse_unknown_choices(name: str, given: dict[str, Any], kind: type[Struct]
 
 
 def _possible(name: str, case: ListedCase) -> ListedCase:
-    if reason := why_impossible(case):
+    if reason := why_invalid(case):
         raise UsageError(f"{name} describes an impossible {case.op} case: {reason}.")
     return case
 
@@ -116,7 +116,7 @@ def _case_file(name: str, fields: dict[str, Any]) -> Target:
 
 
 def _rhythms(faults: list[Fault]) -> Iterator[str]:
-    if processes := max((each.conditions.processes for each in faults if each.rhythm[0]), default=0):
+    if processes := max((each.conditions.processes for each in faults if each.load_key[0]), default=0):
         yield f"A fault arose with {processes} processes on the GPU: try `--under contention`."
     if any(each.conditions.period for each in faults):
         yield "A fault arose under a pulsed load, which a replay does not have."
@@ -155,10 +155,10 @@ def read_journal(journal: Path) -> Target:
         if isinstance(event, RunStarted):
             run.simulated = event.simulated
         elif isinstance(event, FaultSeen):
-            faults.setdefault(event.fault.identity, event.fault)
+            faults.setdefault(event.fault.error_and_place_key, event.fault)
         elif isinstance(event, ReproducerMade):
             reproducers[event.reproducer.file] = event.reproducer
-        elif isinstance(event, Targeted):
+        elif isinstance(event, ReproTargetRead):
             run.target = event.target
     run.faults, run.reproducers = list(faults.values()), list(reproducers.values())
     return _run(name_of(journal), run)

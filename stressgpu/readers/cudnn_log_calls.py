@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from stressgpu.log_parsers.cudnn_log import Arguments, Fields, UnreadableError
 from stressgpu.model.cases import (
     AnyConv,
     ConvBackwardData,
@@ -17,9 +18,8 @@ from stressgpu.model.cases import (
     RnnCase,
 )
 from stressgpu.model.dtypes import DType
-from stressgpu.readers.cudnn_log_records import Arguments, Fields, UnreadableError
+from stressgpu.readers.case_validation import MOST_SEQUENCES, why_invalid
 from stressgpu.readers.layouts import Layout, common_layout
-from stressgpu.readers.possible import MOST_SEQUENCES, why_impossible
 
 DATA_TYPES: dict[str, DType] = {
     "CUDNN_DATA_DOUBLE": "fp64", "CUDNN_DATA_FLOAT": "fp32", "CUDNN_DATA_HALF": "fp16",
@@ -182,7 +182,7 @@ class _Call:
             api=api,
             engine=engine,
         )
-        if not why_impossible(case) and case.output != y.sizes("dimA"):
+        if not why_invalid(case) and case.output != y.sizes("dimA"):
             raise _NoCaseError("its output's shape does not follow from its input's and its filter's")
         self._note_sums(dtype, conv.word("dataType", "computeType"))
         self.notes += _convolution_differences(given, conv, (x, w, y))
@@ -274,6 +274,6 @@ def work_of(function: str, body: str, version: int, capability: int | None) -> W
         case = call.case()
     except (_NoCaseError, UnreadableError) as error:
         return Work(call.name, reason=str(error))
-    if reason := why_impossible(case):
+    if reason := why_invalid(case):
         return Work(call.name, reason=f"it is impossible: {reason}")
     return Work(call.name, case, tuple(call.notes))

@@ -13,9 +13,16 @@ from typing import Any, BinaryIO
 import msgspec
 
 from stressgpu.model import events
-from stressgpu.model.cases import Case, ConvCase
 from stressgpu.model.errors import UsageError
-from stressgpu.model.events import FORMAT, Damaged, Event, RunEnded, RunStarted, Sampled, Worked
+from stressgpu.model.events import (
+    FORMAT,
+    DamagedLines,
+    Event,
+    RunEnded,
+    RunStarted,
+    TelemetrySample,
+    WorkDone,
+)
 
 JOURNAL = "journal.jsonl"
 UNKNOWN = "unknown"  # what a first line no longer says, once it is cut
@@ -95,14 +102,7 @@ def _opening(line: bytes, ended: bool, journal: Path) -> list[Event]:
         started = msgspec.convert(fields, RunStarted)
     except msgspec.ValidationError as error:
         raise UsageError(f"{journal} is damaged in its first line: {error}") from None
-    return [started, Damaged(time=started.time, line=1)] if cut else [started]
-
-
-def _has_a_shape(case: Case | None) -> bool:
-    try:
-        return not isinstance(case, ConvCase) or bool(case.output)
-    except (ValueError, IndexError, ZeroDivisionError):
-        return False
+    return [started, DamagedLines(time=started.time, line=1)] if cut else [started]
 
 
 class _Thread:
@@ -117,20 +117,20 @@ class _Thread:
     def follows(self, event: Event) -> bool:
         if self.ended or isinstance(event, RunStarted):
             return False
-        if isinstance(event, Sampled):
+        if isinstance(event, TelemetrySample):
             return event.gpu in self.gpus
         if isinstance(event, events.FaultRepeated):
             return event.identity in self._faults
-        if isinstance(event, events.Tried):
+        if isinstance(event, events.ExperimentRan):
             return event.inquiry in self._inquiries
-        if isinstance(event, events.FaultSeen) and not _has_a_shape(event.fault.case):
+        if isinstance(event, events.FaultSeen) and event.fault.case and not event.fault.case.is_well_formed:
             return False
-        if isinstance(event, events.Surveyed):
+        if isinstance(event, events.GpusFound):
             self.gpus.clear()
             self.gpus.update(gpu.uuid for gpu in event.gpus)
         elif isinstance(event, events.FaultSeen):
-            self._faults.add(event.fault.identity)
-        elif isinstance(event, events.InquiryOpened):
+            self._faults.add(event.fault.error_and_place_key)
+        elif isinstance(event, events.InvestigationStarted):
             self._inquiries.add(event.inquiry)
         self.ended = isinstance(event, RunEnded)
         return True
@@ -172,7 +172,9 @@ def _events(lines: Iterator[tuple[int, Event | bytes]], time: float, journal: Pa
     gpus, first_bad, bad, all_bad, torn = thread.gpus, 0, 0, 0, False
     for number, event in lines:
         # Nearly every line is a reading.
-        if (type(event) is Worked or (type(event) is Sampled and event.gpu in gpus)) and not (bad or end):
+        if (type(event) is WorkDone or (type(event) is TelemetrySample and event.gpu in gpus)) and not (
+            bad or end
+        ):
             time = event.time
             yield event
             continue
@@ -185,7 +187,7 @@ def _events(lines: Iterator[tuple[int, Event | bytes]], time: float, journal: Pa
                 raise UsageError(f"{journal}: more than {_MOST_DAMAGED_LINES:,} of its lines cannot be read")
             continue
         if bad:
-            yield Damaged(time=time, line=first_bad, lines=bad)
+            yield DamagedLines(time=time, line=first_bad, lines=bad)
         time, bad = event.time, 0
         if thread.ended:
             end = event
@@ -193,13 +195,13 @@ def _events(lines: Iterator[tuple[int, Event | bytes]], time: float, journal: Pa
             yield event
     # One torn line at the very end is what any sudden stop leaves.
     if bad > 1 or (bad and (end or not torn)):
-        yield Damaged(time=time, line=first_bad, lines=bad)
+        yield DamagedLines(time=time, line=first_bad, lines=bad)
     if end:
         yield end
 
 
 def read_events(folder: Path) -> Iterator[Event]:
-    """Always begins with a `RunStarted`. Lines that cannot be read give a `Damaged` in their place."""
+    """Always begins with a `RunStarted`. Lines that cannot be read give a `DamagedLines` in their place."""
     journal = journal_in(folder)
     try:
         with journal.open("rb") as file:

@@ -14,7 +14,7 @@ import numpy as np
 
 from stressgpu.model.cases import AnyConv, ConvBackwardData, ConvForward, GemmCase
 from stressgpu.model.tensors import Tensor
-from stressgpu.reference.numbers import Array
+from stressgpu.reference.bit_patterns import Array
 
 Reader = Callable[[Array], Array]  # element indices to values
 _TERMS_AT_ONCE = 2**17

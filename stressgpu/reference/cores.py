@@ -1,9 +1,9 @@
-"""What each thread of `machine/real/kernels/cores.cu` must compute, for the units whose results are exact."""
+"""What each thread of `machine/cuda/kernels/cores.cu` must compute, for the units whose results are exact."""
 
 import numpy as np
 
 from stressgpu.model.cases import Unit
-from stressgpu.reference.numbers import Array, mix
+from stressgpu.reference.bit_patterns import Array, mix
 
 THREADS = 256
 STEPS = 512

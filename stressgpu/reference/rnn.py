@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stressgpu.model.cases import RnnCase
-from stressgpu.reference.numbers import Array
+from stressgpu.reference.bit_patterns import Array
 
 
 @dataclass(frozen=True)

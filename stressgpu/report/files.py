@@ -10,9 +10,9 @@ import msgspec
 from stressgpu.diagnose.timeline import Timeline
 from stressgpu.model.errors import UsageError
 from stressgpu.model.report import Report
-from stressgpu.report.filing import case_file
+from stressgpu.report.bug_report import case_file
+from stressgpu.report.html import page
 from stressgpu.report.markdown import markdown
-from stressgpu.report.page import page
 from stressgpu.report.reproducers import source
 
 _REPRODUCER = re.compile(r"repro/[\w.-]+\.cpp", re.ASCII)

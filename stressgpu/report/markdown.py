@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from stressgpu.diagnose.timeline import Timeline
 from stressgpu.model.faults import Fault
 from stressgpu.model.report import GpuReport, Report
-from stressgpu.report import filing, replays, timings, wording
+from stressgpu.report import bench_section, bug_report, repro_section, wording
 
 _MOST_FAULTS = 8
 # An underscore within a word, a star between spaces, and `<` or `&` before a space mean nothing in Markdown.
@@ -62,9 +62,9 @@ def _summary(report: Report) -> Iterator[str]:
         yield "This is a bug in stressgpu, and not in the machine:"
         yield _block(report.bug.splitlines())
     yield _fields((fact.name, _code(fact.value)) for fact in report.facts)
-    yield _sentences(replays.sentences(report))
+    yield _sentences(repro_section.sentences(report))
     for finding in report.findings:
-        title = wording.cause(finding, ranked=report.command == "explain")
+        title = wording.cause(finding, ranked=not report.traits.runs_work)
         yield f"### {_text(wording.about(report, finding.gpu, title))}"
         yield _sentences(finding.evidence)
         yield f"Next step: {_prose(finding.next_step)}"
@@ -110,7 +110,7 @@ def _steps(report: Report, kinds: list[list[Fault]]) -> Iterator[str]:
             f"{_code(each.file)}: {_text(' '.join(wording.reproducer_sentences(each)))}"
             for each in report.reproducers
         )
-    if commands := dict.fromkeys(filter(None, (filing.replay(report, kind[0]) for kind in kinds))):
+    if commands := dict.fromkeys(filter(None, (bug_report.replay(report, kind[0]) for kind in kinds))):
         yield "With stressgpu, from within the run folder, the failing work alone:"
         yield _block(commands)
     yield (
@@ -118,7 +118,7 @@ def _steps(report: Report, kinds: list[list[Fault]]) -> Iterator[str]:
         if report.arguments
         else "The whole run, but for its options, which were not recorded:"
     )
-    yield _block([filing.same_run(report)])
+    yield _block([bug_report.same_run(report)])
     if report.simulated:
         yield "In place of SCENARIO, put the one that you simulated. A run is never told which it is."
 
@@ -126,14 +126,14 @@ def _steps(report: Report, kinds: list[list[Fault]]) -> Iterator[str]:
 def _faults(report: Report, kinds: list[list[Fault]], more: int) -> Iterator[str]:
     for kind in kinds:
         fault = kind[0]
-        yield f"### {_text(filing.heading(fault))}"
+        yield f"### {_text(bug_report.heading(fault))}"
         yield _fields(
             [
                 ("Case", _code(fault.case.label) if fault.case else ""),
-                ("With", ", ".join(filing.circumstances(fault))),
-                ("Expected", _text(filing.expected(fault))),
-                ("Actual", _text(filing.actual(fault))),
-                ("How often", "; ".join(filing.how_often(report, each) for each in kind)),
+                ("With", ", ".join(bug_report.circumstances(fault))),
+                ("Expected", _text(bug_report.expected(fault))),
+                ("Actual", _text(bug_report.actual(fault))),
+                ("How often", "; ".join(bug_report.how_often(report, each) for each in kind)),
             ]
         )
     if more > 0:
@@ -143,20 +143,20 @@ def _faults(report: Report, kinds: list[list[Fault]], more: int) -> Iterator[str
 def _experiments(report: Report, timeline: Timeline) -> Iterator[str]:
     if not report.experiments:
         yield "No experiment was run, so none has ruled anything out."
-    for title, experiments in wording.inquiries(report, timeline):
+    for title, experiments in wording.investigations(report, timeline):
         yield f"### {_text(wording.capital(title))}"
-        for heading, sentences in filing.lessons(experiments).items():
+        for heading, sentences in bug_report.lessons(experiments).items():
             yield f"{heading}:"
             yield _sentences(sentences)
 
 
 def _sections(report: Report, timeline: Timeline) -> Iterator[tuple[str, Iterable[str]]]:
-    kinds = filing.kinds_of_fault(report) if wording.ran_work(report) else []
+    kinds = bug_report.kinds_of_fault(report) if wording.ran_work(report) else []
     shown = kinds[:_MOST_FAULTS]
     yield "Summary", _summary(report)
     if report.timings:
-        yield "Timings", [_block(line for line, _ in timings.lines(report))]
-    yield "Where to send this", map(_prose, filing.destinations(report))
+        yield "Timings", [_block(line for line, _ in bench_section.lines(report))]
+    yield "Where to send this", map(_prose, bug_report.destinations(report))
     if not wording.ran_work(report):
         return
     yield "Versions", [_fields((name, _code(value)) for name, value in wording.versions(report))]
@@ -168,8 +168,8 @@ def _sections(report: Report, timeline: Timeline) -> Iterator[tuple[str, Iterabl
     if kinds:
         yield "Expected and actual, and how often", _faults(report, shown, len(kinds) - len(shown))
         yield "What was ruled out", _experiments(report, timeline)
-    if filing.has_attachments(report):
-        yield "What to attach", map(_prose, filing.ATTACHMENTS)
+    if bug_report.has_attachments(report):
+        yield "What to attach", map(_prose, bug_report.ATTACHMENTS)
 
 
 def markdown(report: Report, timeline: Timeline) -> str:

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
-from stressgpu.diagnose.checks.wording import cuda_name
+from stressgpu.diagnose.installation_checks.helpers import cuda_name
 from stressgpu.diagnose.timeline import Timeline, in_brief
 from stressgpu.model.machine import GIB, MIB
 from stressgpu.model.report import Coverage, Experiment, Finding, GpuReport, Notice, Report, Share, Verdict
-from stressgpu.model.targets import Reproducer
+from stressgpu.model.repro import Reproducer
 
 SIMULATED = "SIMULATED: no real GPU was tested, and nothing here is evidence about any machine."
 CAUSES = {
@@ -104,11 +104,11 @@ def is_dry_run(report: Report) -> bool:
     """Not a real `repro` that found no GPU, or was cut short before it had looked for one."""
     happened = report.gpus or report.replays or report.faults or report.findings
     asked = "--dry-run" in report.arguments or not report.arguments
-    return report.command == "repro" and report.target is not None and not happened and asked
+    return report.traits.replays_target and report.target is not None and not happened and asked
 
 
 def ran_work(report: Report) -> bool:
-    return report.command != "explain" and not is_dry_run(report)
+    return report.traits.runs_work and not is_dry_run(report)
 
 
 def verdict_word(report: Report) -> str:
@@ -119,7 +119,7 @@ def verdict_word(report: Report) -> str:
 def meaning(report: Report) -> str:
     if is_dry_run(report):
         return "the cases were listed, and nothing was run"
-    if report.command == "explain":
+    if not report.traits.runs_work:
         return _OF_A_TEXT.get(report.verdict, "the text shows no fault that can be put on either side")
     if report.verdict == "pass" and any(replay.provoked and replay.failures for replay in report.replays):
         return "no fault seen but those provoked on purpose. Only a burn tests the hardware"
@@ -190,7 +190,7 @@ def reached(coverage: Coverage) -> list[str]:
 def rate_ruled_out(report: Report) -> Iterator[str]:
     coverages = [gpu.coverage for gpu in report.gpus] or [report.host.coverage]
     calls = min(coverage.rules_out_one_in_calls or 0 for coverage in coverages)
-    if calls and report.command == "burn" and report.verdict == "pass":
+    if calls and report.traits.validates_hardware and report.verdict == "pass":
         seconds = min(coverage.rules_out_one_in_seconds or 0 for coverage in coverages)
         yield (
             f"A fault that strikes this work once in {calls:,} calls, or once in {duration(seconds)}, "
@@ -219,10 +219,10 @@ def tries(experiment: Experiment) -> str:
     return f"{experiment.failures:,} of {experiment.tries:,} tries failed"
 
 
-def inquiries(report: Report, timeline: Timeline) -> Iterator[tuple[str, list[Experiment]]]:
+def investigations(report: Report, timeline: Timeline) -> Iterator[tuple[str, list[Experiment]]]:
     """Each fault that triage took up, with its experiments. The baseline comes first."""
     for number in dict.fromkeys(each.inquiry for each in report.experiments):
-        uuid, what = timeline.inquiries.get(number, (None, f"fault {number}"))
+        uuid, what = timeline.investigations.get(number, (None, f"fault {number}"))
         own = [each for each in report.experiments if each.inquiry == number]
         own.sort(key=lambda each: (each.change != "again", each.change != "nothing"))
         yield about(report, uuid, what), own

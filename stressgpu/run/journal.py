@@ -17,13 +17,13 @@ from stressgpu.model.events import (
     Event,
     FaultRepeated,
     FaultSeen,
-    FellShort,
     LibrariesMapped,
     RunEnded,
     RunStarted,
     Skipped,
     TrialStarted,
-    Warned,
+    WarningIssued,
+    WorkIncomplete,
 )
 from stressgpu.readers.journal import JOURNAL
 
@@ -32,7 +32,7 @@ _RESULTS = (JOURNAL, "report.json", "report.md", "report.html", "bundle.zip", "c
 _LOGGED_REPEATS = 5
 # A trial may be the one that takes the machine down.
 _SYNCED_AT_ONCE = (RunStarted, TrialStarted, FaultSeen, RunEnded)
-_SAID_ONCE = (LibrariesMapped, Skipped, Warned, FellShort)
+_SAID_ONCE = (LibrariesMapped, Skipped, WarningIssued, WorkIncomplete)
 _MOST_REMEMBERED = 2048  # `shapes` skips new cases for as long as it runs
 
 
@@ -95,7 +95,7 @@ class Journal:
             if self._was_said(event):
                 return
         elif isinstance(event, FaultSeen):
-            identity, sighting = event.fault.identity, event.fault.sighting
+            identity, sighting = event.fault.error_and_place_key, event.fault.detail_key
             self._logged[identity] += 1
             if self._logged[identity] > _LOGGED_REPEATS and sighting in self._sighted:
                 self._unlogged[identity] += 1

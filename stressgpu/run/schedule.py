@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from stressgpu.machine.host_memory import available_bytes
-from stressgpu.model.cases import CudnnCase
-from stressgpu.model.events import FellShort, Skipped
+from stressgpu.model.events import Skipped, WorkIncomplete
 from stressgpu.model.machine import Gpu
 from stressgpu.model.seeds import derive
-from stressgpu.model.trials import Remedy, Trial
-from stressgpu.run.lane import Lane
-from stressgpu.run.seat import GaveUpError, Terms
+from stressgpu.model.trials import Trial, Workarounds
+from stressgpu.run.gpu_runner import GpuRunner
 from stressgpu.run.supervisor import HANDOVER_SECONDS, Supervisor
-from stressgpu.workloads.base import DoesNotApplyError, Setting, Workload
+from stressgpu.run.worker_slot import GaveUpError, WorkerOptions
+from stressgpu.workloads.base import DoesNotApplyError, Workload, WorkloadSettings
 
 # Each round pays for its set-up again. A default burn needs seven, to rotate through every layer and peer.
 _ROUND_SECONDS = 1800 / 7
@@ -59,7 +58,7 @@ class Schedule:
 
     async def run(
         self,
-        remedy: Callable[[], Remedy] = Remedy,
+        workarounds: Callable[[], Workarounds] = Workarounds,
         pause: Callable[[], bool] = lambda: False,
         stop: Callable[[], bool] = lambda: False,
     ) -> None:
@@ -67,9 +66,11 @@ class Schedule:
 
         Another call takes it up again, from the start of the round that was stopped.
         """
-        supervisor, self._remedy, self._pause = self._supervisor, remedy(), pause
-        self._terms = Terms(self._remedy.setup, set_aside=lambda name: remedy().set_aside.get(name, ()))
-        self._lanes = [Lane(supervisor, gpu, self._processes, self._terms) for gpu in self._gpus]
+        supervisor, self._workarounds, self._pause = self._supervisor, workarounds(), pause
+        self._terms = WorkerOptions(
+            self._workarounds.setup, excluded_cases=lambda name: workarounds().excluded_cases.get(name, ())
+        )
+        self._lanes = [GpuRunner(supervisor, gpu, self._processes, self._terms) for gpu in self._gpus]
         self._positions: dict[str | None, Position] = {gpu.uuid: () for gpu in self._gpus}
         self._given_up: set[str | None] = set()
         self._pauses: dict[int, bool] = {}  # by the round that would follow
@@ -91,7 +92,7 @@ class Schedule:
             if not plan.host_workloads:
                 return
             host = group.create_task(
-                self._run_lane(Lane(supervisor, None, terms=self._terms), plan.host_workloads)
+                self._run_lane(GpuRunner(supervisor, None, terms=self._terms), plan.host_workloads)
             )
             if gpus:
                 await asyncio.wait(gpus)
@@ -99,12 +100,12 @@ class Schedule:
                     self._unfinished.clear()
                     step = "To test the CPU and RAM alone, use `--workloads host`."
                     message = "No GPU could do any work, so the run was stopped."
-                    supervisor.record(FellShort(gpu=None, message=message, next_step=step))
+                    supervisor.record(WorkIncomplete(gpu=None, message=message, next_step=step))
 
     def _elapsed(self) -> float:
         return self._supervisor.clock() - self._started
 
-    async def _run_lane(self, lane: Lane, workloads: Sequence[Workload]) -> None:
+    async def _run_lane(self, lane: GpuRunner, workloads: Sequence[Workload]) -> None:
         try:
             for number in range(self._first_round, self._rounds):
                 self._unfinished[lane.uuid] = number
@@ -125,10 +126,10 @@ class Schedule:
         if (idle_seconds := self._idle_seconds[lane.uuid]) > self._plan.seconds / 2:
             message = f"No work could be done for {idle_seconds:.0f} s, which is most of the run."
             step = "The skipped cases in the report say why. Deal with that, and run again."
-            self._supervisor.record(FellShort(gpu=lane.uuid, message=message, next_step=step))
+            self._supervisor.record(WorkIncomplete(gpu=lane.uuid, message=message, next_step=step))
         self._reach(lane, (math.inf,))
 
-    async def _run_round(self, lane: Lane, number: int, trials: list[tuple[Position, Trial]]) -> float:
+    async def _run_round(self, lane: GpuRunner, number: int, trials: list[tuple[Position, Trial]]) -> float:
         """Starts again if it ends far too early, as when memory is short. Gives the seconds spent idle."""
         length, checked = self._plan.seconds / self._rounds, self._supervisor.checked_calls
         until, idle_seconds = length * (number + 1), 0.0
@@ -143,7 +144,7 @@ class Schedule:
                 return idle_seconds
 
     async def _run_trials(
-        self, lane: Lane, trials: list[tuple[Position, Trial]], until: float, may_stop: bool
+        self, lane: GpuRunner, trials: list[tuple[Position, Trial]], until: float, may_stop: bool
     ) -> None:
         whole = sum(trial.seconds for _, trial in trials)
         least_scale = _LEAST_SCALE * (min(1.0, (until - self._elapsed()) / whole) if whole else 0.0)
@@ -163,11 +164,11 @@ class Schedule:
             await lane.run(replace(trial, seconds=trial.seconds * scale))
 
     def _trials(
-        self, lane: Lane, workloads: Sequence[Workload], number: int
+        self, lane: GpuRunner, workloads: Sequence[Workload], number: int
     ) -> Iterator[tuple[Position, Trial]]:
         plan, weights = self._plan, sum(workload.weight for workload in workloads)
         settings = [
-            Setting(
+            WorkloadSettings(
                 gpu_or_host=lane.gpu,
                 seconds=plan.seconds / self._rounds * workload.weight / weights,
                 seed=derive(plan.seed, workload.name, number),
@@ -188,14 +189,16 @@ class Schedule:
                 skipped = Skipped(gpu=lane.uuid, workload=workload.name, reason=str(error), applies=False)
                 self._supervisor.record(skipped)
                 continue
-            cause = self._remedy.without_cudnn.get(lane.uuid) or self._remedy.without_cudnn.get(None)
-            if cause and any(isinstance(case, CudnnCase) for trial in trials for case in trial.cases):
+            cause = self._workarounds.without_cudnn.get(lane.uuid) or self._workarounds.without_cudnn.get(
+                None
+            )
+            if cause and any(case.library == "cudnn" for trial in trials for case in trial.cases):
                 reason = f"cuDNN is unusable here: {cause}"
                 self._supervisor.record(Skipped(gpu=lane.uuid, workload=workload.name, reason=reason))
             else:
                 yield from (((number, order, step), trial) for step, trial in enumerate(trials))
 
-    def _reach(self, lane: Lane, position: Position) -> None:
+    def _reach(self, lane: GpuRunner, position: Position) -> None:
         if lane.gpu is not None:
             self._positions[lane.uuid] = position
 

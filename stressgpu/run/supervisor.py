@@ -9,12 +9,12 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from stressgpu.model.events import Event, Worked
+from stressgpu.model.events import Event, WorkDone
 from stressgpu.model.machine import GIB, MIB, MachineSpec, SimulatedSpec
 from stressgpu.model.trials import Setup
 from stressgpu.run.clock import AwakeClock
-from stressgpu.run.messages import Done, Ready
-from stressgpu.run.process import Deadlines, WorkerProcess
+from stressgpu.run.worker_messages import Done, Ready
+from stressgpu.run.worker_process import Deadlines, WorkerProcess
 
 _PARTING_SECONDS = 2.0
 # Before other work takes the GPU, those that were killed need time to give its memory back.
@@ -84,7 +84,7 @@ class Supervisor:
         return worker
 
     def _relay(self, event: Event) -> None:
-        if isinstance(event, Worked):
+        if isinstance(event, WorkDone):
             self.checked_calls[event.gpu] += event.checked_calls
         self.record(event)
 

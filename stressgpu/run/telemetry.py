@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from stressgpu.model.events import FellShort, Warned
+from stressgpu.model.events import WarningIssued, WorkIncomplete
 from stressgpu.model.machine import Gpu
-from stressgpu.run.messages import Unavailable, Watch
-from stressgpu.run.process import WorkerProcess
-from stressgpu.run.seat import what_happened
 from stressgpu.run.supervisor import Supervisor
+from stressgpu.run.worker_messages import Unavailable, Watch
+from stressgpu.run.worker_process import WorkerProcess
+from stressgpu.run.worker_slot import what_happened
 
 _MOST_MONITORS = 3
 _LAST_SAMPLE_SECONDS = 0.7
@@ -22,11 +22,11 @@ async def _monitor(supervisor: Supervisor, gpus: Sequence[Gpu], worker: WorkerPr
         outcome = await worker.ask(Watch(tuple(gpus)))
         worker.kill()
         message = f"The telemetry monitor {what_happened(outcome)}. ECC errors and Xids may have gone unseen."
-        supervisor.record(Warned(gpu=None, message=message, next_step=step))
+        supervisor.record(WarningIssued(gpu=None, message=message, next_step=step))
         if isinstance(outcome, Unavailable):
             return
     supervisor.record(
-        FellShort(gpu=None, message="Telemetry kept failing, and was given up.", next_step=step)
+        WorkIncomplete(gpu=None, message="Telemetry kept failing, and was given up.", next_step=step)
     )
 
 

@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from stressgpu.diagnose.checks import harmful_variables
-from stressgpu.diagnose.signatures import is_start_up
+from stressgpu.diagnose.installation_checks import harmful_variables
+from stressgpu.diagnose.rules.installation import is_start_up
 from stressgpu.model.cases import (
     Case,
     ConvCase,
@@ -38,7 +38,7 @@ _NOT_UNSET = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "L
 
 
 @dataclass(frozen=True)
-class Experiment:
+class ExperimentPlan:
     change: Change
     description: str
     gpu: Gpu | None
@@ -48,7 +48,7 @@ class Experiment:
     company: tuple[Gpu, ...] = ()  # other GPUs to load meanwhile
     problem: str | None = None  # why it cannot be run
 
-    def but(self, change: Change, description: str, **changes: Any) -> "Experiment":
+    def but(self, change: Change, description: str, **changes: Any) -> "ExperimentPlan":
         return dataclasses.replace(self, change=change, description=description, **changes)
 
     def under(self, **conditions: Any) -> Trial:
@@ -62,7 +62,7 @@ class Experiment:
         return replace(self.trial, cases=cases, exact_sizes=exact_sizes and self.trial.exact_sizes)
 
 
-def baseline(fault: Fault, gpu: Gpu | None, seed: int) -> Experiment:
+def baseline(fault: Fault, gpu: Gpu | None, seed: int) -> ExperimentPlan:
     case, how = fault.case, fault.conditions
     if isinstance(case, MemoryCase):
         case = replace(case, step="sweep")
@@ -90,10 +90,10 @@ def baseline(fault: Fault, gpu: Gpu | None, seed: int) -> Experiment:
     )
     # A caseless fault came as its process began or ended.
     fresh = how.relaunch or as_a_program or case is None
-    return Experiment("nothing", "with nothing changed", gpu, trial, fresh=fresh)
+    return ExperimentPlan("nothing", "with nothing changed", gpu, trial, fresh=fresh)
 
 
-def setup_changes(base: Experiment, installation: Installation) -> Iterator[Experiment]:
+def setup_changes(base: ExperimentPlan, installation: Installation) -> Iterator[ExperimentPlan]:
     setup, variables = base.trial.conditions.setup, installation.variables
     untouched = [name for name in variables if name not in dict(setup.variables)]
     cleaned = {"LD_PRELOAD": None, "LD_LIBRARY_PATH": installation.clean_loader_path or None}
@@ -118,7 +118,7 @@ def setup_changes(base: Experiment, installation: Installation) -> Iterator[Expe
         )
 
 
-def other_cores(base: Experiment) -> Iterator[Experiment]:
+def other_cores(base: ExperimentPlan) -> Iterator[ExperimentPlan]:
     case = base.trial.cases[0]
     if isinstance(case, CpuCase) and case.core is not None:
         yield base.but(
@@ -126,7 +126,7 @@ def other_cores(base: Experiment) -> Iterator[Experiment]:
         )
 
 
-def other_gpu(base: Experiment, candidates: Sequence[Gpu]) -> Experiment:
+def other_gpu(base: ExperimentPlan, candidates: Sequence[Gpu]) -> ExperimentPlan:
     """`candidates` are best first."""
     if not candidates:
         return base.but("gpu", "on another GPU", problem="the run has no other sound GPU")
@@ -142,8 +142,8 @@ def other_gpu(base: Experiment, candidates: Sequence[Gpu]) -> Experiment:
 
 
 def library_changes(
-    base: Experiment, chosen: CudnnCopy | None, copies: Sequence[CudnnCopy]
-) -> Iterator[Experiment]:
+    base: ExperimentPlan, chosen: CudnnCopy | None, copies: Sequence[CudnnCopy]
+) -> Iterator[ExperimentPlan]:
     case = base.trial.cases[0]
     if isinstance(case, GemmCase):
         others = [copy for copy in copies if copy.cublas and copy.cublas != (chosen.cublas if chosen else ())]
@@ -169,7 +169,7 @@ def library_changes(
     yield base.but("no-cudnn", "with a heavy cuBLAS product in place of cuDNN", trial=heavy)
 
 
-def load_changes(base: Experiment, fault: Fault) -> Iterator[Experiment]:
+def load_changes(base: ExperimentPlan, fault: Fault) -> Iterator[ExperimentPlan]:
     conditions = base.trial.conditions
     if conditions.processes > 1:
         yield base.but("one-process", "with the GPU to one process", trial=base.under(processes=1))
@@ -184,15 +184,15 @@ def load_changes(base: Experiment, fault: Fault) -> Iterator[Experiment]:
             )
 
 
-def company_work(base: Experiment, dtype: DType) -> Trial:
+def company_work(base: ExperimentPlan, dtype: DType) -> Trial:
     how = base.trial.conditions
     case: GemmCase = product(dtype, base.trial.cases[0].seed)
     return Trial(workload=TRIAGE, cases=(case,), conditions=Conditions(period=how.period, setup=how.setup))
 
 
-def part_tests(gpu: Gpu, setup: Setup, memory_share: float, seed: int) -> Iterator[Experiment]:
-    def test(change: Change, description: str, on: Gpu | None, *cases: Case) -> Experiment:
-        return Experiment(
+def part_tests(gpu: Gpu, setup: Setup, memory_share: float, seed: int) -> Iterator[ExperimentPlan]:
+    def test(change: Change, description: str, on: Gpu | None, *cases: Case) -> ExperimentPlan:
+        return ExperimentPlan(
             change, description, on, Trial(workload=TRIAGE, cases=cases, conditions=Conditions(setup=setup))
         )
 

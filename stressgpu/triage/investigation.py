@@ -10,19 +10,18 @@ from msgspec.structs import replace
 
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.findings import Diagnosis
-from stressgpu.model.cases import CoresCase
-from stressgpu.model.events import FaultSeen, InquiryOpened
+from stressgpu.model.events import FaultSeen, InvestigationStarted
 from stressgpu.model.experiments import PART_TESTS, SETUP_CHANGES, Change
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import CudnnCopy, Gpu
 from stressgpu.model.trials import Setup
 from stressgpu.run.supervisor import Supervisor
+from stressgpu.run.trial_runner import TrialRunner
 from stressgpu.triage import experiments
-from stressgpu.triage.experiments import Experiment
-from stressgpu.triage.laboratory import Laboratory
-from stressgpu.triage.score import Score
-from stressgpu.verify.pulse import REST_PER_CALL
-from stressgpu.workloads.base import hottest_type
+from stressgpu.triage.experiments import ExperimentPlan
+from stressgpu.triage.try_outcome import Score
+from stressgpu.verify.load_patterns import REST_PER_CALL
+from stressgpu.workloads.base import highest_power_dtype
 
 _FIRST_TRY_SECONDS, _LONGEST_TRY_SECONDS = 0.25, 8.0
 _PART_TEST_SECONDS = 2.0
@@ -33,32 +32,36 @@ _NOT_WAITED_FOR: tuple[Change, ...] = ("one-process", "light", "engine", "api")
 
 
 @dataclass(frozen=True)
-class Means:
+class TriageContext:
     """What an inquiry has to work with."""
 
     supervisor: Supervisor
     evidence: Evidence
-    laboratory: Laboratory
+    trial_runner: TrialRunner
     copies: Sequence[CudnnCopy]  # other than the one under test
     memory_share: float
     thorough: bool  # if not, only the set-up is varied, and the GPU is put under no load
 
 
 class Investigation:
-    def __init__(self, means: Means, fault: Fault) -> None:
+    def __init__(self, means: TriageContext, fault: Fault) -> None:
         evidence = self._evidence = means.evidence
-        self._means, self._fault, self._number = means, fault, len(evidence.inquiries) + 1
+        self._means, self._fault, self._number = means, fault, len(evidence.investigations) + 1
         self._record, self._clock = means.supervisor.record, means.supervisor.clock
         self._gpu, self._score = evidence.gpu(fault.gpu), Score(self._number, fault)
         self._base = experiments.baseline(fault, self._gpu, evidence.started.seed)
         self._seconds = max(_FIRST_TRY_SECONDS, 2 * (fault.conditions.period or 0))
         diagnosis = Diagnosis(evidence)
-        self._suspected = diagnosis.suspicion(fault)
-        self._thorough = means.thorough and not self._suspected and not diagnosis.is_convicted(fault.gpu)
-        sound = (
-            gpu for gpu in evidence.survey.gpus if gpu != self._gpu and not diagnosis.is_convicted(gpu.uuid)
+        self._suspected = diagnosis.suspected_cause(fault)
+        self._thorough = (
+            means.thorough and not self._suspected and not diagnosis.has_hardware_fault(fault.gpu)
         )
-        self._others = sorted(sound, key=lambda gpu: not evidence.are_twins(fault.gpu, gpu.uuid))
+        sound = (
+            gpu
+            for gpu in evidence.survey.gpus
+            if gpu != self._gpu and not diagnosis.has_hardware_fault(gpu.uuid)
+        )
+        self._others = sorted(sound, key=lambda gpu: not evidence.are_identical_gpus(fault.gpu, gpu.uuid))
 
     async def run(self, search_seconds: float, untested_setup: Setup | None) -> None:
         """With `untested_setup`, the GPU's parts and the host are yet to be tested, in that set-up."""
@@ -66,7 +69,7 @@ class Investigation:
         controls = sum(change.problem is None for change in self._changes()) + (
             self._thorough and bool(self._others)
         )
-        self._record(InquiryOpened(inquiry=self._number, fault=self._fault, controls=controls))
+        self._record(InvestigationStarted(inquiry=self._number, fault=self._fault, controls=controls))
         self._announce(self._changes())
         came_back = await self._try(self._again)
         if self._thorough and self._gpu and untested_setup:
@@ -78,11 +81,11 @@ class Investigation:
         await self._compare()
 
     @property
-    def _again(self) -> Experiment:
+    def _again(self) -> ExperimentPlan:
         beside = ", with every other GPU loaded" if self._base.company else ""
         return self._base.but("again", f"the same work again{beside}", subject="company" * bool(beside))
 
-    def _changes(self) -> list[Experiment]:
+    def _changes(self) -> list[ExperimentPlan]:
         base, fault = self._base, self._fault
         if self._gpu is None:
             return list(experiments.other_cores(base))
@@ -116,19 +119,19 @@ class Investigation:
                 self._base, self._seconds = dataclasses.replace(self._base, company=others), shortest
             if await self._try(self._again):
                 return True
-            if self._evidence.inquiries[self._number].having("not-run", "again"):
+            if self._evidence.investigations[self._number].having("not-run", "again"):
                 break
             self._seconds = max(self._seconds, min(2 * self._seconds, _LONGEST_TRY_SECONDS, seconds / 8))
         return False
 
     async def _compare(self) -> None:
-        inquiry, quiet = self._evidence.inquiries[self._number], 0
+        investigation, quiet = self._evidence.investigations[self._number], 0
         for block in itertools.chain(_BLOCKS, itertools.repeat(_BLOCKS[-1])):
             for _ in range(block):
                 if not self._wanted():
                     break
                 quiet = 0 if await self._try(self._base) else quiet + 1
-                if inquiry.arms["nothing", ""].problem:
+                if investigation.arms["nothing", ""].problem:
                     return self._abandon("the baseline could not be run again")
             if self._has_gone(quiet):
                 return self._abandon("the fault stopped coming back")
@@ -142,19 +145,25 @@ class Investigation:
 
     def _has_gone(self, quiet: int) -> bool:
         """Whether `quiet` passing tries in a row are too many for so frequent a fault."""
-        arms = self._evidence.inquiries[self._number].unchanged
+        arms = self._evidence.investigations[self._number].unchanged
         usual_gap = (sum(arm.tries for arm in arms) - quiet) / sum(arm.failures for arm in arms)
         return quiet >= (_QUIET_GAPS_IF_SUSPECTED if self._suspected else _QUIET_GAPS) * usual_gap
 
     def _is_beyond_help(self, diagnosis: Diagnosis) -> bool:
-        host_in_doubt = bool(self._evidence.inquiries[self._number].having("fails", "host"))
-        return diagnosis.is_convicted(self._fault.gpu) or diagnosis.is_convicted(None) or host_in_doubt
+        host_in_doubt = bool(self._evidence.investigations[self._number].having("fails", "host"))
+        return (
+            diagnosis.has_hardware_fault(self._fault.gpu)
+            or diagnosis.has_hardware_fault(None)
+            or host_in_doubt
+        )
 
     def _wanted(self) -> set[tuple[Change, str]]:
         """The changes that more tries could still tell something about."""
-        diagnosis, inquiry = Diagnosis(self._evidence), self._evidence.inquiries[self._number]
+        diagnosis, investigation = Diagnosis(self._evidence), self._evidence.investigations[self._number]
         drawn = diagnosis.conclusions.get(self._number)
-        undecided = {key for key, arm in inquiry.arms.items() if inquiry.outcome(arm) == "undecided"}
+        undecided = {
+            key for key, arm in investigation.arms.items() if investigation.outcome(arm) == "undecided"
+        }
         undecided = {key for key in undecided if key[0] not in ("again", "nothing", *PART_TESTS)}
         if (
             drawn
@@ -162,15 +171,15 @@ class Investigation:
             and self._evidence.cards[self._fault.gpu or ""].ran_hot
         ):
             return undecided & {("light", "")}  # which tells heat from a bad part
-        tries = sum(arm.tries for arm in inquiry.unchanged)
+        tries = sum(arm.tries for arm in investigation.unchanged)
         if (
             not drawn
-            and isinstance(self._fault.case, CoresCase)
+            and (self._fault.component, self._fault.library) == ("compute", None)
             and tries < _QUIET_GAPS
             and not self._is_beyond_help(diagnosis)
         ):
             return undecided | {("nothing", "")}  # the baseline alone can show it to be erratic
-        if drawn and (drawn.cure or (drawn.confidence == "certain" and not self._suspected)):
+        if drawn and (drawn.fix or (drawn.confidence == "certain" and not self._suspected)):
             return set()
         if drawn and not self._suspected:
             return undecided if any(change not in _NOT_WAITED_FOR for change, _ in undecided) else set()
@@ -180,19 +189,19 @@ class Investigation:
             return {key for key in undecided if worth_it and key[0] in SETUP_CHANGES}
         return undecided if any(change != "one-process" for change, _ in undecided) else set()
 
-    async def _try(self, experiment: Experiment, seconds: float | None = None) -> bool:
+    async def _try(self, experiment: ExperimentPlan, seconds: float | None = None) -> bool:
         """Whether it failed."""
-        laboratory, seconds = self._means.laboratory, seconds or self._seconds
+        trial_runner, seconds = self._means.trial_runner, seconds or self._seconds
         if experiment.change == "light":
             seconds *= 1 + REST_PER_CALL  # for about as many calls as the baseline makes
         trials = [(experiment.gpu, experiment.trial, experiment.fresh)]
         trials += [
-            (gpu, experiments.company_work(experiment, hottest_type(gpu)), False)
+            (gpu, experiments.company_work(experiment, highest_power_dtype(gpu)), False)
             for gpu in experiment.company
         ]
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(laboratory.attempt(gpu, replace(trial, seconds=seconds), fresh))
+                group.create_task(trial_runner.attempt(gpu, replace(trial, seconds=seconds), fresh))
                 for gpu, trial, fresh in trials
             ]
         own, *company = (task.result() for task in tasks)
@@ -204,18 +213,18 @@ class Investigation:
         self._record(tried := self._score.tried(experiment, own))
         return bool(tried.failures)
 
-    def _announce(self, changes: Iterable[Experiment]) -> None:
+    def _announce(self, changes: Iterable[ExperimentPlan]) -> None:
         """So that a report cut short still says what was left undone."""
-        known = self._evidence.inquiries[self._number].arms
+        known = self._evidence.investigations[self._number].arms
         for change in changes:
             if (change.change, change.subject) not in known:
                 self._record(self._score.event(change, change.problem))
 
     def _abandon(self, reason: str, untried_only: bool = False) -> None:
-        inquiry = self._evidence.inquiries[self._number]
+        investigation = self._evidence.investigations[self._number]
         for change in self._changes():
-            arm = inquiry.arms.get((change.change, change.subject))
-            if arm and inquiry.outcome(arm) == "undecided" and not (untried_only and arm.tries):
+            arm = investigation.arms.get((change.change, change.subject))
+            if arm and investigation.outcome(arm) == "undecided" and not (untried_only and arm.tries):
                 self._record(self._score.event(change, reason))
 
 

@@ -1,33 +1,15 @@
-"""Takes up faults one at a time, the most telling first, within one budget of time."""
+"""All that follows a fault, within one budget of time: triage, and then the makings of a bug report."""
 
-import asyncio
-import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.findings import Diagnosis
-from stressgpu.diagnose.inquiries import Inquiry
-from stressgpu.diagnose.remedy import remedy
-from stressgpu.model.cases import CpuCase
-from stressgpu.model.faults import Fault
-from stressgpu.model.machine import DEFAULT_MEMORY_SHARE, CudnnCopy
+from stressgpu.model.machine import CudnnCopy
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.triage.investigation import Investigation, Means, may_be_the_setup
-from stressgpu.triage.laboratory import Laboratory
+from stressgpu.triage.investigation_queue import InvestigationQueue
+from stressgpu.triage.reproducers import ReproducerBuilder
 
-_LEAST_SECONDS = 1.0
-_LEAST_SEARCH_SECONDS = 3.0
-_SHARE_OF_THE_FIRST = 0.7  # of the time that is left, while other faults wait
-
-
-def _order(fault: Fault) -> tuple[bool, bool, bool]:
-    """The host underlies everything, and a fault with no cuDNN in it can explain those with."""
-    return fault.gpu is not None, fault.in_cudnn, fault.conditions.processes > 1
-
-
-def _periods_differ(one: Fault, other: Fault) -> bool:
-    """A weak supply may fail seldom at one period of the load, and readily at another."""
-    return one.conditions.period != other.conditions.period
+_SHARE_FOR_EXPERIMENTS = 0.85
 
 
 class Triage:
@@ -37,71 +19,21 @@ class Triage:
         evidence: Evidence,
         copies: Sequence[CudnnCopy],
         seconds: float,
-        thorough: bool = True,
+        folder: Path,
     ) -> None:
-        """Unless `thorough`, it leaves alone what the facts explain, and varies only the set-up."""
-        self._supervisor, self._evidence, self._seconds = supervisor, evidence, seconds
-        share = evidence.started.memory_share or DEFAULT_MEMORY_SHARE
-        self._means = Means(supervisor, evidence, Laboratory(supervisor), copies, share, thorough)
-        self._spent = 0.0
+        self._clock, self._left = supervisor.clock, seconds
+        self._triage = InvestigationQueue(supervisor, evidence, copies, _SHARE_FOR_EXPERIMENTS * seconds)
+        self._exhibits = ReproducerBuilder(supervisor, evidence, folder)
 
     @property
     def has_work(self) -> bool:
-        return self._seconds - self._spent >= _LEAST_SECONDS and bool(self._waiting())
+        return self._triage.has_work
 
-    async def run(self) -> None:
-        clock, laboratory = self._supervisor.clock, self._means.laboratory
-        tested: set[str | None] = set()
-        while self.has_work:
-            started, (fault, *rest) = clock(), self._waiting()
-            others_wait = any(
-                other.symptom != fault.symptom or _periods_differ(other, fault) for other in rest
-            )
-            seconds = (self._seconds - self._spent) * (_SHARE_OF_THE_FIRST if others_wait else 1)
-            # A fault that took long to show is given as long to come back.
-            search = min(seconds / 2, max(_LEAST_SEARCH_SECONDS, started - self._spent))
-            untested = None if fault.gpu in tested else remedy(self._evidence).setup
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await Investigation(self._means, fault).run(search, untested)
-            tested |= set(self._parts_tested(fault))
-            await laboratory.clear()
-            self._spent += clock() - started
+    async def run_experiments(self) -> None:
+        started = self._clock()
+        await self._triage.run()
+        self._left -= self._clock() - started
 
-    def _parts_tested(self, fault: Fault) -> list[str | None]:
-        latest = list(self._evidence.inquiries.values())[-1:]
-        return [fault.gpu for inquiry in latest if any(arm.tries for arm in inquiry.changing("host"))]
-
-    def _waiting(self) -> list[Fault]:
-        diagnosis = Diagnosis(self._evidence)
-        stuck = {fault.gpu for fault in diagnosis.faults if fault.topic == "unkillable"}
-        waiting = []
-        for fault, explanation in diagnosis.explained():
-            can_run = self._evidence.gpu(fault.gpu) is not None or isinstance(fault.case, CpuCase)
-            if not can_run or fault.kind == "telemetry" or fault.gpu in stuck or diagnosis.is_lost(fault.gpu):
-                continue
-            if diagnosis.is_convicted(None) or diagnosis.proved(fault):
-                continue
-            if any(
-                self._has_dealt_with(each, fault, diagnosis) for each in self._evidence.inquiries.values()
-            ):
-                continue
-            if explanation is None or (
-                self._means.thorough and (explanation.side == "software" or may_be_the_setup(fault))
-            ):
-                waiting.append(fault)
-        return sorted(waiting, key=_order)
-
-    def _has_dealt_with(self, inquiry: Inquiry, fault: Fault, diagnosis: Diagnosis) -> bool:
-        """For a fault that the inquiry has proved nothing about."""
-        tried, drawn = inquiry.fault, diagnosis.conclusions.get(inquiry.number)
-        if tried.symptom != fault.symptom or (drawn and drawn.cause == "cudnn-bug"):
-            return False
-        was_brief = tried.gpu is not None and not inquiry.changing("gpu")
-        if was_brief and self._means.thorough and not (drawn or diagnosis.is_convicted(tried.gpu)):
-            return False  # what was suspected has been cleared, so the full inquiry is still to do
-        left_open = inquiry.having("undecided", "steady") or inquiry.having("not-run", "steady")
-        if left_open and not drawn and _periods_differ(tried, fault):
-            return False
-        both_suspected = diagnosis.suspicion(tried) and diagnosis.suspicion(fault)
-        return bool(tried.gpu == fault.gpu or both_suspected or inquiry.having("fails", "gpu"))
+    async def prepare_reproducers(self) -> None:
+        """With the time that triage has left."""
+        await self._exhibits.prepare(self._left)

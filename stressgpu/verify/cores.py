@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import CoresCase
-from stressgpu.model.events import Covered
+from stressgpu.model.events import CoverageReached
 from stressgpu.model.faults import Mismatch
 from stressgpu.model.seeds import derive
+from stressgpu.reference.bit_patterns import Array
 from stressgpu.reference.cores import expected_digests
-from stressgpu.reference.numbers import Array
-from stressgpu.verify.meter import Meter
 from stressgpu.verify.mismatches import MismatchError, from_differences, on_the_cpu
+from stressgpu.verify.work_meter import WorkMeter
 
 _LAUNCHES_PER_SEED = 32
 # Blocks cannot be sent to a chosen SM, so launches go on for a while if one has been missed.
@@ -46,7 +46,7 @@ def _require_agreement(multiprocessors: Array, digests: Array, expected: Array) 
     )
 
 
-def exercise(device: Device, case: CoresCase, until: float, meter: Meter) -> None:
+def exercise(device: Device, case: CoresCase, until: float, meter: WorkMeter) -> None:
     reached: set[int] = set()
     for launch in itertools.count():
         if launch % _LAUNCHES_PER_SEED == 0:
@@ -64,5 +64,7 @@ def exercise(device: Device, case: CoresCase, until: float, meter: Meter) -> Non
         if all_reached and time.monotonic() >= until:
             break
     meter.sink.emit(
-        Covered(gpu=meter.gpu, what="multiprocessors", reached=len(reached), of=device.gpu.multiprocessors)
+        CoverageReached(
+            gpu=meter.gpu, what="multiprocessors", reached=len(reached), of=device.gpu.multiprocessors
+        )
     )

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from stressgpu.machine.errors import NoRoomError, UnsupportedError
 from stressgpu.machine.protocols import Host
 from stressgpu.model.cases import CpuCase, RamCase
-from stressgpu.model.events import Covered
+from stressgpu.model.events import CoverageReached
 from stressgpu.model.machine import MIB
 from stressgpu.model.seeds import derive
-from stressgpu.model.tensors import Words
-from stressgpu.reference.numbers import Array, words
-from stressgpu.verify.meter import Meter
+from stressgpu.model.tensors import WordPattern
+from stressgpu.reference.bit_patterns import Array, words
 from stressgpu.verify.mismatches import MismatchError, from_differences, on_the_cpu
+from stressgpu.verify.work_meter import WorkMeter
 
 Work = Callable[[], Array]
 
@@ -61,7 +61,7 @@ def _exercises(seed: int) -> Iterator[tuple[str, Work, Work]]:
 
 
 def exercise_cpu(
-    host: Host, case: CpuCase, until: float, meter: Meter, input_seed: int | None = None
+    host: Host, case: CpuCase, until: float, meter: WorkMeter, input_seed: int | None = None
 ) -> None:
     cores = [core for core in host.cores() if core != case.spared and case.core in (None, core)]
     if not cores:
@@ -77,13 +77,13 @@ def exercise_cpu(
             if found.count:
                 mismatch = replace(from_differences("cpu", found, expected.itemsize), core=core)
                 raise MismatchError(mismatch, note=f"The work was {name}.")
-    meter.sink.emit(Covered(gpu=None, what="cores", reached=len(cores), of=len(cores)))
+    meter.sink.emit(CoverageReached(gpu=None, what="cores", reached=len(cores), of=len(cores)))
 
 
 class _RamPattern:
     """One piece's words, varied for each piece by a single XOR, so that memory sets the pace."""
 
-    def __init__(self, pattern: Words) -> None:
+    def __init__(self, pattern: WordPattern) -> None:
         self.pattern, self._first = pattern, words(pattern, _PIECE_BYTES // 8)
         self._made = np.empty_like(self._first)
 
@@ -92,12 +92,12 @@ class _RamPattern:
         return np.bitwise_xor(self._first, np.uint64(key), out=self._made)
 
 
-def exercise_ram(host: Host, case: RamCase, until: float, meter: Meter) -> None:
+def exercise_ram(host: Host, case: RamCase, until: float, meter: WorkMeter) -> None:
     """Takes memory for a third of the time, so that there is time to read it all back, twice."""
     limit = min(case.bytes, host.spare_bytes())
     if limit < _PIECE_BYTES:
         raise NoRoomError(f"only {limit // MIB} MiB of host memory can be used")
-    pieces, written = list[Array](), _RamPattern(Words("random", case.seed))
+    pieces, written = list[Array](), _RamPattern(WordPattern("random", case.seed))
     stop_growing = time.monotonic() + (until - time.monotonic()) / 3
     while not pieces or ((len(pieces) + 1) * _PIECE_BYTES <= limit and time.monotonic() < stop_growing):
         pieces.append(np.empty(_PIECE_BYTES // 8, np.uint64))
@@ -106,7 +106,7 @@ def exercise_ram(host: Host, case: RamCase, until: float, meter: Meter) -> None:
 
     for number in itertools.count(1):
         started = time.monotonic()
-        fresh = Words("address" if number % 4 == 2 else "random", derive(case.seed, number))
+        fresh = WordPattern("address" if number % 4 == 2 else "random", derive(case.seed, number))
         following = _RamPattern(written.pattern.inverse() if number % 2 else fresh)
         for at, piece in enumerate(pieces):
             meter.called()
@@ -120,4 +120,4 @@ def exercise_ram(host: Host, case: RamCase, until: float, meter: Meter) -> None:
         written = following
         if number >= 2 and 2 * time.monotonic() - started >= until:
             break
-    meter.sink.emit(Covered(gpu=None, what="ram", reached=len(pieces) * _PIECE_BYTES, of=limit))
+    meter.sink.emit(CoverageReached(gpu=None, what="ram", reached=len(pieces) * _PIECE_BYTES, of=limit))

@@ -7,18 +7,18 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from stressgpu.machine.buffers import ALIGNMENT, Buffer, Pending
 from stressgpu.machine.errors import NoRoomError
-from stressgpu.machine.memory import ALIGNMENT, Buffer, Pending
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import MemoryCase
-from stressgpu.model.events import Covered
+from stressgpu.model.events import CoverageReached
 from stressgpu.model.faults import Check
 from stressgpu.model.machine import GIB, MIB
 from stressgpu.model.seeds import derive
-from stressgpu.model.tensors import Words
-from stressgpu.verify.meter import Meter
+from stressgpu.model.tensors import WordPattern
 from stressgpu.verify.mismatches import in_words
 from stressgpu.verify.sizing import usable_bytes
+from stressgpu.verify.work_meter import WorkMeter
 
 _IN_FLIGHT = 4
 _PATTERNS_PER_CYCLE = 8
@@ -45,7 +45,12 @@ class Region:
             raise NoRoomError(f"only {device.free_bytes() // MIB} MiB of GPU memory is free")
 
     def sweep(
-        self, meter: Meter, check: Check, expect: Words | None, write: Words | None, descending: bool = False
+        self,
+        meter: WorkMeter,
+        check: Check,
+        expect: WordPattern | None,
+        write: WordPattern | None,
+        descending: bool = False,
     ) -> None:
         in_flight: deque[tuple[int, Buffer, Pending]] = deque()
 
@@ -70,38 +75,45 @@ class Region:
 @dataclass(frozen=True)
 class Retained:
     region: Region
-    pattern: Words
+    pattern: WordPattern
 
 
-def _patterns(seed: int) -> Iterator[Words]:
+def _patterns(seed: int) -> Iterator[WordPattern]:
     """Each is followed by its inverse, which makes every pair of passes a moving inversion."""
     for cycle in itertools.count():
         walking = _EVERY_BYTE << (seed + cycle) % 8
-        random = Words("random", derive(seed, cycle))
-        for pattern in (Words("address", 0), Words("constant", 0), Words("constant", walking), random):
+        random = WordPattern("random", derive(seed, cycle))
+        for pattern in (
+            WordPattern("address", 0),
+            WordPattern("constant", 0),
+            WordPattern("constant", walking),
+            random,
+        ):
             yield pattern
             yield pattern.inverse()
 
 
-def retain(device: Device, case: MemoryCase, meter: Meter) -> Retained:
+def retain(device: Device, case: MemoryCase, meter: WorkMeter) -> Retained:
     """Leaves at least half of the room to the workloads that will heat the card."""
     region = Region(device, int(min(case.share, 0.5) * usable_bytes(device)))
-    pattern = Words("random", case.seed)
+    pattern = WordPattern("random", case.seed)
     region.sweep(meter, "retention", None, pattern)
     return Retained(region, pattern)
 
 
-def read_back(retained: Retained, device: Device, meter: Meter) -> None:
+def read_back(retained: Retained, device: Device, meter: WorkMeter) -> None:
     retained.region.sweep(meter, "retention", retained.pattern, None)
     total = device.gpu.total_bytes
-    meter.sink.emit(Covered(gpu=meter.gpu, what="retained-memory", reached=retained.region.size, of=total))
+    meter.sink.emit(
+        CoverageReached(gpu=meter.gpu, what="retained-memory", reached=retained.region.size, of=total)
+    )
 
 
-def sweep(device: Device, case: MemoryCase, until: float, meter: Meter) -> None:
+def sweep(device: Device, case: MemoryCase, until: float, meter: WorkMeter) -> None:
     gpu = device.gpu
     # The kernel and its records take their memory now, while there is some.
     warm_up = device.allocate(ALIGNMENT)
-    for pending in [device.sweep(warm_up, None, Words("constant", 0)) for _ in range(_IN_FLIGHT)]:
+    for pending in [device.sweep(warm_up, None, WordPattern("constant", 0)) for _ in range(_IN_FLIGHT)]:
         pending.result()
     free = device.free_bytes()
     # Another GPU's worker may open a context here, to test peer transfers.
@@ -117,5 +129,7 @@ def sweep(device: Device, case: MemoryCase, until: float, meter: Meter) -> None:
         written = pattern
     region.sweep(meter, "pattern", written, None)
     meter.report()
-    meter.sink.emit(Covered(gpu=meter.gpu, what="free-memory", reached=region.size, of=free))
-    meter.sink.emit(Covered(gpu=meter.gpu, what="total-memory", reached=region.size, of=gpu.total_bytes))
+    meter.sink.emit(CoverageReached(gpu=meter.gpu, what="free-memory", reached=region.size, of=free))
+    meter.sink.emit(
+        CoverageReached(gpu=meter.gpu, what="total-memory", reached=region.size, of=gpu.total_bytes)
+    )

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
-from stressgpu.machine.memory import GUARD_BYTES, MOST_RECORDED, Buffer, Difference, Differences, Slots
+from stressgpu.machine.buffers import GUARD_BYTES, MOST_RECORDED, Buffer, Difference, Differences, Slots
 from stressgpu.machine.protocols import Device
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.faults import Check, Mismatch
-from stressgpu.model.tensors import Words
-from stressgpu.reference.numbers import Array, to_bits, to_values
+from stressgpu.model.tensors import WordPattern
+from stressgpu.reference.bit_patterns import Array, to_bits, to_values
 
 
 class MismatchError(Exception):
@@ -103,7 +103,7 @@ def require_close(
 
 def fails_pattern_test(device: Device, buffer: Buffer) -> bool:
     """Overwrites the buffer. Its address means nothing to another process, so this cannot wait."""
-    for pattern in (Words("constant", 0), Words("random", 1)):
+    for pattern in (WordPattern("constant", 0), WordPattern("random", 1)):
         for words in (pattern, pattern.inverse()):
             device.sweep(buffer, None, words).result()
             if device.sweep(buffer, words, None).result().count:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from stressgpu.machine.memory import ALIGNMENT, GUARD_BYTES, Difference, Differences, Slots, slot_bytes
+from stressgpu.machine.buffers import ALIGNMENT, GUARD_BYTES, Difference, Differences, Slots, slot_bytes
 from stressgpu.machine.protocols import Device
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.machine import GIB, Gpu
-from stressgpu.model.tensors import Pattern, Tensor, Words
+from stressgpu.model.tensors import Pattern, Tensor, WordPattern
 from stressgpu.verify.mismatches import in_tensor
 
 _USUAL_SLOTS = 64
@@ -69,7 +69,7 @@ class Operands:
             (
                 slots,
                 start,
-                device.sweep(slots.buffer.part(start, GUARD_BYTES), Words("constant", 2**64 - 1), None),
+                device.sweep(slots.buffer.part(start, GUARD_BYTES), WordPattern("constant", 2**64 - 1), None),
             )
             for slots in self.scratch.values()
             for start in (0, slots.stride - GUARD_BYTES)

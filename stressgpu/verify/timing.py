@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from stressgpu.model.bench import FIRST, Laps, Timing
 from stressgpu.model.cases import AnyConv, DropoutCase
-from stressgpu.model.events import Timed
-from stressgpu.model.timings import FIRST, Laps, Timing
-from stressgpu.verify.loop import CheckedLoop
+from stressgpu.model.events import TimingSamples
+from stressgpu.verify.checked_loop import CheckedLoop
 
 _WARM_UP_SHARE = 0.25
 _LEAST_BATCHES = 2
@@ -50,13 +50,13 @@ class _Timer:
             loop.drain()
             yield loop.oracle.plans[0].laps()
 
-    def events(self, loop: CheckedLoop) -> Iterator[Timed]:
+    def events(self, loop: CheckedLoop) -> Iterator[TimingSamples]:
         timing, case, gpu = self._timing, loop.case, loop.meter.gpu
         assert gpu is not None
         engine = case.engine if isinstance(case, AnyConv) else None
         computes = timing.clock == "device" and not isinstance(case, DropoutCase)
         for step, name in timing.names:
-            event = Timed(
+            event = TimingSamples(
                 gpu=gpu,
                 section=timing.section,
                 name=name,

@@ -5,23 +5,23 @@ import time
 
 import numpy as np
 
+from stressgpu.machine.buffers import ALIGNMENT
 from stressgpu.machine.errors import NoRoomError
-from stressgpu.machine.memory import ALIGNMENT
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import TransferCase
 from stressgpu.model.machine import MIB
 from stressgpu.model.seeds import derive
-from stressgpu.model.tensors import Words
-from stressgpu.reference.numbers import words
-from stressgpu.verify.meter import Meter
+from stressgpu.model.tensors import WordPattern
+from stressgpu.reference.bit_patterns import words
 from stressgpu.verify.mismatches import in_words, on_the_cpu
 from stressgpu.verify.sizing import usable_bytes
+from stressgpu.verify.work_meter import WorkMeter
 
 _MOST_BYTES = 32 * MIB
 _COPIES_PER_SEED = 256
 
 
-def transfer(device: Device, case: TransferCase, until: float, meter: Meter) -> None:
+def transfer(device: Device, case: TransferCase, until: float, meter: WorkMeter) -> None:
     """Alternates a pattern with its inverse, so that a copy which never arrives shows in every bit."""
     size = min(_MOST_BYTES, usable_bytes(device) // 16) // ALIGNMENT * ALIGNMENT
     if not size:
@@ -38,7 +38,10 @@ def transfer(device: Device, case: TransferCase, until: float, meter: Meter) -> 
         side = number % 2
         if number % _COPIES_PER_SEED == 0:
             meter.input_seed = derive(case.seed, number)
-            patterns = Words("random", meter.input_seed), Words("random", meter.input_seed, inverted=True)
+            patterns = (
+                WordPattern("random", meter.input_seed),
+                WordPattern("random", meter.input_seed, inverted=True),
+            )
             for pattern, host_copy, device_copy in zip(patterns, on_host, on_device, strict=True):
                 host_copy.view(np.uint64)[:] = words(pattern, size // 8)
                 device.sweep(device_copy, None, pattern).result()

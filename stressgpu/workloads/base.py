@@ -8,7 +8,7 @@ from stressgpu.model.machine import DEFAULT_MEMORY_SHARE, Gpu
 from stressgpu.model.trials import Trial
 
 
-def hottest_type(gpu: Gpu) -> DType:
+def highest_power_dtype(gpu: Gpu) -> DType:
     """The type that draws the most power."""
     if gpu.capability >= FORMATS["bf16"].since_capability:
         return "bf16"
@@ -16,7 +16,7 @@ def hottest_type(gpu: Gpu) -> DType:
 
 
 @dataclass(frozen=True)
-class Setting:
+class WorkloadSettings:
     """One workload's turn in one round. The seed is the same on every GPU, so that twins do the same work."""
 
     gpu_or_host: Gpu | None
@@ -34,15 +34,15 @@ class Setting:
         return self.gpu_or_host
 
     @property
-    def hottest_type(self) -> DType:
-        return hottest_type(self.gpu)
+    def highest_power_dtype(self) -> DType:
+        return highest_power_dtype(self.gpu)
 
 
 class DoesNotApplyError(Exception):
     """This machine could never run the workload, so a pass may go without it."""
 
 
-Planner = Callable[[Setting], Iterable[Trial]]
+Planner = Callable[[WorkloadSettings], Iterable[Trial]]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from stressgpu.model.bench import Clock, Section, Timing
 from stressgpu.model.cases import (
     AnyConv,
     ConvBackwardData,
@@ -17,9 +18,8 @@ from stressgpu.model.cases import (
 )
 from stressgpu.model.dtypes import DType
 from stressgpu.model.seeds import derive
-from stressgpu.model.timings import Clock, Section, Timing
 from stressgpu.model.trials import BENCH, Conditions, Trial
-from stressgpu.workloads.networks import FLOAT_TYPES, convolution, first_convolution, first_lstm
+from stressgpu.workloads.network_layers import FLOAT_TYPES, convolution, first_convolution, first_lstm
 
 _APIS = ("legacy", "graph")
 _SECONDS: dict[Section, float] = {"set-up": 0.08, "conv": 0.03, "rnn": 0.15, "rate": 0.25}

@@ -9,8 +9,8 @@ from stressgpu.model.dtypes import FORMATS, DType
 from stressgpu.model.machine import Gpu
 from stressgpu.model.seeds import derive
 from stressgpu.model.trials import Trial
-from stressgpu.workloads.base import Setting, Workload
-from stressgpu.workloads.networks import DIRECTIONS, FLOAT_TYPES, convolution
+from stressgpu.workloads.base import Workload, WorkloadSettings
+from stressgpu.workloads.network_layers import DIRECTIONS, FLOAT_TYPES, convolution
 
 _APIS = ("legacy", "graph")
 _HEAVY_SHARE, _TF32_SHARE = 0.45, 0.12
@@ -32,7 +32,7 @@ def heaviest(gpu: Gpu, dtype: DType, seed: int) -> AnyConv:
     return convolution(ConvForward, dtype, (batch, 2048, 32, 32), 1024, layout="nhwc", seed=seed)
 
 
-def _varied(setting: Setting) -> Iterator[AnyConv]:
+def _varied(setting: WorkloadSettings) -> Iterator[AnyConv]:
     for number, (direction, dtype, api) in enumerate(itertools.product(DIRECTIONS, FLOAT_TYPES, _APIS)):
         layer = _LAYERS[(number + setting.round) % len(_LAYERS)]
         layout = ("nhwc", "nchw")[(number + number // 2 + setting.round) % 2]
@@ -47,8 +47,8 @@ def _varied(setting: Setting) -> Iterator[AnyConv]:
         )
 
 
-def _trials(setting: Setting) -> Iterator[Trial]:
-    shares = {setting.hottest_type: _HEAVY_SHARE}
+def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
+    shares = {setting.highest_power_dtype: _HEAVY_SHARE}
     if setting.gpu.capability >= FORMATS["tf32"].since_capability:
         shares["tf32"] = _TF32_SHARE
     for dtype, share in shares.items():

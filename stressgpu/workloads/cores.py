@@ -5,10 +5,10 @@ from typing import get_args
 
 from stressgpu.model.cases import CoresCase, Unit
 from stressgpu.model.trials import Trial
-from stressgpu.workloads.base import Setting, Workload
+from stressgpu.workloads.base import Workload, WorkloadSettings
 
 
-def _trials(setting: Setting) -> Iterator[Trial]:
+def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
     cases = tuple(CoresCase(unit=unit, seed=setting.seed) for unit in get_args(Unit))
     yield Trial(workload="cores", cases=cases, seconds=setting.seconds)
 

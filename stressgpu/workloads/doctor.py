@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from stressgpu.model.cases import Case, ConvForward
 from stressgpu.model.trials import DOCTOR, Conditions, Trial
-from stressgpu.workloads.networks import convolution, first_lstm, ragged
+from stressgpu.workloads.network_layers import convolution, first_lstm, ragged
 
 
 def first_calls(seed: int) -> tuple[Case, ...]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from stressgpu.model.cases import DropoutCase
 from stressgpu.model.trials import Trial
-from stressgpu.workloads.base import Setting, Workload
+from stressgpu.workloads.base import Workload, WorkloadSettings
 
 
-def _trials(setting: Setting) -> Iterator[Trial]:
+def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
     seed = setting.seed
     cases = (
         DropoutCase(dtype="fp32", elements=2**20, rate=0.5, seed=seed),

@@ -6,8 +6,8 @@ from stressgpu.model.cases import GemmCase
 from stressgpu.model.dtypes import DType
 from stressgpu.model.seeds import derive
 from stressgpu.model.trials import Trial
-from stressgpu.workloads.base import Setting, Workload
-from stressgpu.workloads.networks import FLOAT_TYPES
+from stressgpu.workloads.base import Workload, WorkloadSettings
+from stressgpu.workloads.network_layers import FLOAT_TYPES
 
 _TYPES: tuple[DType, ...] = (*FLOAT_TYPES, "int8")
 
@@ -19,7 +19,7 @@ def product(dtype: DType, seed: int) -> GemmCase:
     )
 
 
-def _trials(setting: Setting) -> Iterator[Trial]:
+def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
     cases = (product(dtype, derive(setting.seed, dtype)) for dtype in _TYPES)
     yield Trial(workload="gemm", cases=tuple(cases), seconds=setting.seconds)
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from stressgpu.model.cases import ConvBackwardData, DropoutCase
 from stressgpu.model.trials import Conditions, Trial
-from stressgpu.workloads.base import Setting, Workload
-from stressgpu.workloads.networks import convolution, first_convolution, first_lstm
+from stressgpu.workloads.base import Workload, WorkloadSettings
+from stressgpu.workloads.network_layers import convolution, first_convolution, first_lstm
 
 
-def _trials(setting: Setting) -> Iterator[Trial]:
+def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
     seed = setting.seed
     cases = (
         first_convolution(seed, "handle"),

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from stressgpu.model.cases import MemoryCase
 from stressgpu.model.trials import Trial
-from stressgpu.workloads.base import Setting, Workload
+from stressgpu.workloads.base import Workload, WorkloadSettings
 
 
-def _opening(setting: Setting) -> Iterator[Trial]:
+def _opening(setting: WorkloadSettings) -> Iterator[Trial]:
     yield Trial(
         workload="memory", cases=(MemoryCase(step="retain", share=setting.memory_share, seed=setting.seed),)
     )
 
 
-def _trials(setting: Setting) -> Iterator[Trial]:
+def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
     case = MemoryCase(step="sweep", share=setting.memory_share, seed=setting.seed)
     yield Trial(workload="memory", cases=(case,), seconds=setting.seconds)
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from stressgpu.model.cases import TransferCase
 from stressgpu.model.trials import Conditions, Trial
-from stressgpu.workloads.base import Setting, Workload
+from stressgpu.workloads.base import Workload, WorkloadSettings
 
 
-def _trials(setting: Setting) -> Iterator[Trial]:
+def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
     gpu, seed = setting.gpu, setting.seed
     both_ways = (TransferCase(route="to-device", seed=seed), TransferCase(route="to-host", seed=seed))
     to_peer = TransferCase(route="to-peer", seed=seed)

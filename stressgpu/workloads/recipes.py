@@ -13,7 +13,7 @@ from stressgpu.model.cases import (
     ListedCase,
     RnnCase,
 )
-from stressgpu.workloads.networks import convolution
+from stressgpu.workloads.network_layers import convolution
 
 _BATCH = 64
 

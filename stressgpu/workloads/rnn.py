@@ -6,13 +6,13 @@ from typing import Literal
 from stressgpu.model.cases import RnnCase
 from stressgpu.model.seeds import derive
 from stressgpu.model.trials import Trial
-from stressgpu.workloads.base import Setting, Workload
-from stressgpu.workloads.networks import FLOAT_TYPES, ragged
+from stressgpu.workloads.base import Workload, WorkloadSettings
+from stressgpu.workloads.network_layers import FLOAT_TYPES, ragged
 
 _CELLS: tuple[Literal["lstm", "gru"], ...] = ("lstm", "gru")
 
 
-def _cases(setting: Setting) -> Iterator[RnnCase]:
+def _cases(setting: WorkloadSettings) -> Iterator[RnnCase]:
     for number, dtype in enumerate((*FLOAT_TYPES, "fp32")):
         turn = number + setting.round
         yield RnnCase(
@@ -29,7 +29,7 @@ def _cases(setting: Setting) -> Iterator[RnnCase]:
         )
 
 
-def _trials(setting: Setting) -> Iterator[Trial]:
+def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
     yield Trial(workload="rnn", cases=tuple(_cases(setting)), seconds=setting.seconds)
 
 

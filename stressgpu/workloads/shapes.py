@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from stressgpu.model.cases import AnyConv, ConvForward, RnnCase, TensorCase
 from stressgpu.model.trials import Conditions, Trial
-from stressgpu.workloads.base import Setting, Workload
-from stressgpu.workloads.networks import DIRECTIONS, FLOAT_TYPES, convolution
+from stressgpu.workloads.base import Workload, WorkloadSettings
+from stressgpu.workloads.network_layers import DIRECTIONS, FLOAT_TYPES, convolution
 
 _CASES_PER_SECOND = 60  # more than any GPU gets through
 _MOST_CASES = 4000
@@ -65,7 +65,7 @@ def _rnn(draw: random.Random, odd: bool) -> RnnCase:
     )
 
 
-def _cases(setting: Setting) -> Iterator[TensorCase]:
+def _cases(setting: WorkloadSettings) -> Iterator[TensorCase]:
     draw, hunting = random.Random(setting.seed), setting.named
     for number in range(1, min(_MOST_CASES, 8 + round(_CASES_PER_SECOND * setting.seconds))):
         odd = hunting and draw.random() < 0.7
@@ -75,7 +75,7 @@ def _cases(setting: Setting) -> Iterator[TensorCase]:
             yield _rnn(draw, odd) if number % 4 == 0 else _convolution(draw, odd)
 
 
-def _trials(setting: Setting) -> Iterator[Trial]:
+def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
     conditions = Conditions(every_engine=setting.named)
     cases = tuple(_cases(setting))
     yield Trial(

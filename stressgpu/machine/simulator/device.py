@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stressgpu.machine.errors import CallFailedError
-from stressgpu.machine.memory import (
+from stressgpu.machine.buffers import (
     GUARD_BYTES,
     MOST_RECORDED,
     Buffer,
@@ -16,20 +15,21 @@ from stressgpu.machine.memory import (
     Pending,
     Slots,
 )
-from stressgpu.machine.protocols import Device, Numerics, Plan
+from stressgpu.machine.errors import CallFailedError
+from stressgpu.machine.protocols import Device, ExecutionPlan, Numerics
 from stressgpu.machine.simulator import plans
 from stressgpu.machine.simulator.api_log import log_call
-from stressgpu.machine.simulator.arena import Arena
-from stressgpu.machine.simulator.mechanism import Healthy, Launch
+from stressgpu.machine.simulator.fault_hooks import Healthy, Launch
+from stressgpu.machine.simulator.gpu_memory import Arena
 from stressgpu.machine.simulator.stopwatch import SimulatedStopwatch
+from stressgpu.model.bench import Clock, Laps
 from stressgpu.model.cases import AnyConv, CudnnCase, Engine, RnnCase, TensorCase, Unit
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.machine import Gpu
-from stressgpu.model.tensors import Pattern, Words
-from stressgpu.model.timings import Clock, Laps
+from stressgpu.model.tensors import Pattern, WordPattern
 from stressgpu.reference import cores
+from stressgpu.reference.bit_patterns import Array, bit_type, mix, pattern_bits, to_bits, to_values, words
 from stressgpu.reference.contraction import Contraction, evaluate
-from stressgpu.reference.numbers import Array, bit_type, mix, pattern_bits, to_bits, to_values, words
 from stressgpu.reference.rnn import packed_layout
 
 _CALL_SECONDS = 0.002
@@ -141,7 +141,7 @@ class SimulatedDevice:
         return pending
 
     def sweep(
-        self, buffer: Buffer, expect: Words | None, write: Words | None, descending: bool = False
+        self, buffer: Buffer, expect: WordPattern | None, write: WordPattern | None, descending: bool = False
     ) -> Pending:
         self.mechanism.touched("cudaEventSynchronize")
         actual = self.arena.view(buffer).view(np.uint64)
@@ -153,7 +153,7 @@ class SimulatedDevice:
             self.take_time()
         return pending
 
-    def contract_exactly(self, sum_: Contraction, a: Slots, b: Slots, out: Slots) -> None:
+    def contract_integers(self, sum_: Contraction, a: Slots, b: Slots, out: Slots) -> None:
         left, right = (to_values(self.elements(slots), slots.tensor.dtype) for slots in (a, b))
         self.store(self.elements(out), to_bits(evaluate(sum_, left, right), out.tensor.dtype))
 
@@ -171,10 +171,14 @@ class SimulatedDevice:
     def engines(self, case: AnyConv) -> list[Engine]:
         return [plans.PLAIN, plans.TENSOR_CORES]
 
-    def finds_transform(self, plan: Plan, shared: Mapping[str, Slots], outputs: Mapping[str, Slots]) -> bool:
+    def finds_transform(
+        self, plan: ExecutionPlan, shared: Mapping[str, Slots], outputs: Mapping[str, Slots]
+    ) -> bool:
         return False
 
-    def prepare(self, case: TensorCase, scratch_limit: int, accept: Callable[[Numerics], bool]) -> Plan:
+    def prepare(
+        self, case: TensorCase, scratch_limit: int, accept: Callable[[Numerics], bool]
+    ) -> ExecutionPlan:
         case, self.uncollected = plans.resolve(case), 0
         if isinstance(case, CudnnCase):
             log_call(plans.calls_of(case)[0], case)

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from stressgpu.machine.errors import CallFailedError
-from stressgpu.machine.simulator.mechanism import CPU_CORES, MULTIPROCESSORS, Healthy, Launch
+from stressgpu.machine.simulator.fault_hooks import CPU_CORES, MULTIPROCESSORS, Healthy, Launch
 from stressgpu.machine.simulator.plans import execution_failed, internal_error
 from stressgpu.model.cases import CudnnCase, Unit
-from stressgpu.model.events import Sampled
-from stressgpu.reference.numbers import Array
+from stressgpu.model.events import TelemetrySample
+from stressgpu.reference.bit_patterns import Array
 
 
 class MemoryFault(Healthy):
@@ -76,7 +76,7 @@ class Thermal(Healthy):
         if self.celsius >= 95 and self.strikes(self.rate / 4):
             self.flip(launch.output)
 
-    def sampled(self, sample: Sampled) -> Sampled:
+    def sampled(self, sample: TelemetrySample) -> TelemetrySample:
         slowed = {"clock_events": 0x48, "sm_mhz": 600} if self.celsius >= 95 else {}
         return replace(super().sampled(sample), celsius=self.celsius, **slowed)
 
@@ -90,7 +90,7 @@ class Pcie(Healthy):
             self.card.strike()
             self.flip(data)
 
-    def sampled(self, sample: Sampled) -> Sampled:
+    def sampled(self, sample: TelemetrySample) -> TelemetrySample:
         replays = int(50 * self.card.busy_seconds) + 9 * self.card.strikes
         return replace(super().sampled(sample), link_width=4, pcie_replays=replays)
 
@@ -103,9 +103,9 @@ class GpuLost(Healthy):
         if self.begun:
             raise CallFailedError(call, "cudaErrorLaunchFailure", 719)
 
-    def sampled(self, sample: Sampled) -> Sampled:
+    def sampled(self, sample: TelemetrySample) -> TelemetrySample:
         # Some cards go with no Xid.
-        lost = Sampled(gpu=sample.gpu, lost=True, xids=(79,) * (self.bit % 2))
+        lost = TelemetrySample(gpu=sample.gpu, lost=True, xids=(79,) * (self.bit % 2))
         return lost if self.begun else super().sampled(sample)
 
 

@@ -8,12 +8,10 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from stressgpu.machine.errors import CallFailedError
-from stressgpu.machine.holding import hold_all_but
+from stressgpu.machine.memory_holder import hold_all_but
 from stressgpu.machine.protocols import Device, Host, Inventory, Monitor
-from stressgpu.machine.simulator.arena import Arena
-from stressgpu.machine.simulator.board import Card
 from stressgpu.machine.simulator.device import SimulatedDevice
-from stressgpu.machine.simulator.mechanism import (
+from stressgpu.machine.simulator.fault_hooks import (
     CPU_CORES,
     CUDNN_VERSIONS,
     MEMORY_BYTES,
@@ -21,21 +19,23 @@ from stressgpu.machine.simulator.mechanism import (
     OUR_CUDNN,
     Healthy,
 )
+from stressgpu.machine.simulator.gpu_memory import Arena
 from stressgpu.machine.simulator.plans import internal_error
 from stressgpu.machine.simulator.scenarios import mechanism_of
-from stressgpu.model.events import LibrariesMapped, Sampled
+from stressgpu.machine.simulator.shared_state import SharedGpuState
+from stressgpu.model.events import LibrariesMapped, TelemetrySample
 from stressgpu.model.installation import (
     Driver,
     GpuState,
-    Holder,
     Installation,
     JitCache,
     LibraryFile,
+    MemoryUser,
     Origin,
 )
 from stressgpu.model.machine import GIB, MIB, Gpu, SimulatedSpec
 from stressgpu.model.trials import Setup
-from stressgpu.reference.numbers import Array
+from stressgpu.reference.bit_patterns import Array
 
 _POWER_LIMIT = 300.0
 _CPU_SECONDS = 0.01
@@ -73,13 +73,13 @@ class _SimulatedMonitor:
     def __init__(self, cards: dict[str, Healthy]) -> None:
         self._cards = cards
 
-    def sample(self) -> list[Sampled]:
+    def sample(self) -> list[TelemetrySample]:
         return [mechanism.sampled(self._reading(uuid, mechanism)) for uuid, mechanism in self._cards.items()]
 
     @staticmethod
-    def _reading(uuid: str, mechanism: Healthy) -> Sampled:
+    def _reading(uuid: str, mechanism: Healthy) -> TelemetrySample:
         busy = mechanism.card.busy
-        return Sampled(
+        return TelemetrySample(
             gpu=uuid,
             watts=0.98 * _POWER_LIMIT if busy else 40.0,
             celsius=70 if busy else 45,
@@ -106,7 +106,9 @@ class SimulatedMachine:
     def _mechanism(self, index: int) -> Healthy:
         spec, struck = self._spec, index == self._struck
         draw = random.Random(f"mechanism {spec.seed}")
-        return mechanism_of(spec.scenario, struck)(draw, Card(spec.board, index), self._setup, struck)
+        return mechanism_of(spec.scenario, struck)(
+            draw, SharedGpuState(spec.board, index), self._setup, struck
+        )
 
     def inventory(self) -> Inventory:
         indices = range(self._spec.gpus)
@@ -174,7 +176,7 @@ class SimulatedMachine:
             GpuState(
                 uuid=_uuid(index),
                 free_bytes=MEMORY_BYTES - size,
-                holders=(Holder(pid=_NO_SUCH_PID, name="SIMULATED", bytes=size),) if size else (),
+                holders=(MemoryUser(pid=_NO_SUCH_PID, name="SIMULATED", bytes=size),) if size else (),
                 compute_mode="default",
             )
             for index, size in held.items()

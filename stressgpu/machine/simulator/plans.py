@@ -15,8 +15,8 @@ from stressgpu.model.cases import (
     RnnCase,
     TensorCase,
 )
+from stressgpu.reference.bit_patterns import Array
 from stressgpu.reference.contraction import contraction_of, evaluate
-from stressgpu.reference.numbers import Array
 from stressgpu.reference.rnn import packed_layout, training_step
 
 PLAIN, TENSOR_CORES = Engine(0), Engine(1)

@@ -3,10 +3,10 @@
 import os
 import signal
 
-from stressgpu.machine.planted import crash, stall
+from stressgpu.machine.fault_injection import crash, stall
 from stressgpu.machine.simulator import hardware_faults as hardware
 from stressgpu.machine.simulator import software_faults as software
-from stressgpu.machine.simulator.mechanism import Healthy, Launch
+from stressgpu.machine.simulator.fault_hooks import Healthy, Launch
 
 
 class _Once(Healthy):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stressgpu.machine.simulator import plans
-from stressgpu.machine.simulator.mechanism import OTHER_CUDNN, Healthy
+from stressgpu.machine.simulator.fault_hooks import OTHER_CUDNN, Healthy
+from stressgpu.model.bench import Clock, Laps
 from stressgpu.model.cases import ConvCase, DropoutCase, TensorCase
-from stressgpu.model.timings import Clock, Laps
 
 _MICROSECONDS = {
     "first handle": 5e4,

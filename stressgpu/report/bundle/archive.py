@@ -13,15 +13,15 @@ from pathlib import Path
 import msgspec
 
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import judge
-from stressgpu.model.events import Event, Sampled, Worked
-from stressgpu.model.origin import Origin
+from stressgpu.diagnose.verdict import build_report
+from stressgpu.model.events import Event, TelemetrySample, WorkDone
 from stressgpu.model.report import Report
+from stressgpu.model.run_origin import Origin
 from stressgpu.readers.journal import JOURNAL
+from stressgpu.report.bundle.event_masking import Mask, texts_in
+from stressgpu.report.bundle.journal_downsampling import thinned, thinnings
 from stressgpu.report.bundle.logs import HEADING, KERNEL_LOG, NVIDIA_SMI, excerpt
-from stressgpu.report.bundle.masking import Mask, texts_in
-from stressgpu.report.bundle.names import Names
-from stressgpu.report.bundle.thinning import thinned, thinnings
+from stressgpu.report.bundle.text_masking import Names
 from stressgpu.report.files import render
 
 MOST_BYTES = 19 * 10**6  # with the list of contents and the checksums, still under 20 MB
@@ -77,7 +77,7 @@ def _with_journal(lines: Iterable[Event], whole: Evidence) -> tuple[_Archive | N
     with archive.zip.open(archive.entry(JOURNAL), "w") as file:
         while some := list(itertools.islice(remaining, _LINES_AT_ONCE)):
             for event in some:
-                if type(event) is not Sampled and type(event) is not Worked:
+                if type(event) is not TelemetrySample and type(event) is not WorkDone:
                     evidence.add(event)
             if fits := archive.buffer.tell() < _JOURNAL_SHARE * MOST_BYTES:
                 digest.update(text := encoder.encode_lines(some))
@@ -167,10 +167,10 @@ def _names(run: Run, report: Report, maker: Origin) -> Names:
 
 def bundle(run: Run, maker: Origin) -> bytes:
     """`maker` is whoever makes the bundle, who need not be the one who made the run."""
-    unmasked = judge(run.evidence)
+    unmasked = build_report(run.evidence)
     names = _names(run, unmasked, maker)
     archive, evidence = _begin(run, Mask(names))
-    report, left_out = judge(evidence), 0
+    report, left_out = build_report(evidence), 0
     for name, content in render(report, run.evidence.timeline).items():
         if archive.has_room(content):
             archive.add(name, content)

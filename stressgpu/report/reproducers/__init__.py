@@ -8,11 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from stressgpu.model.cases import DropoutCase, RnnCase
 from stressgpu.model.dtypes import FORMATS, DType
 from stressgpu.model.machine import MIB
-from stressgpu.model.targets import Reproducer
-from stressgpu.report.reproducers import circumstances, convolutions, training
-from stressgpu.report.reproducers.exits import Exit
-from stressgpu.report.reproducers.header import header
-from stressgpu.report.reproducers.quoting import braced, literal
+from stressgpu.model.repro import Reproducer
+from stressgpu.report.reproducers import convolutions, fault_conditions, training
+from stressgpu.report.reproducers.cpp_quoting import braced, literal
+from stressgpu.report.reproducers.exit_codes import Exit
+from stressgpu.report.reproducers.header_comment import header
 
 _MOST_QUEUED, _MOST_QUEUED_BYTES = 64, 256 * MIB
 # The type on the host, then cuDNN's data, compute and math types, as in csrc/precision.cpp.
@@ -75,23 +75,23 @@ def _number(dtype: DType) -> dict[str, object]:
 
 def _setting(reproducer: Reproducer, operation: dict[str, Any]) -> dict[str, object]:
     fault = reproducer.fault
-    conditions, squeeze = fault.conditions, circumstances.squeeze(fault)
-    short = circumstances.short_of_memory(fault)
+    conditions, squeeze = fault.conditions, fault_conditions.squeeze(fault)
+    short = fault_conditions.short_of_memory(fault)
     calls = max(operation["fewest_calls"], -(-reproducer.calls // conditions.threads))
     # Spare outputs must not be what uses up the memory.
     room = 0 if short or conditions.light else _MOST_QUEUED_BYTES
     return {
         "conditions": conditions,
         "setup": conditions.setup,
-        "variables": circumstances.variables(fault),
+        "variables": fault_conditions.variables(fault),
         "launches": max(1, reproducer.launches),
         "calls": calls,
         "batch": max(1, min(_MOST_QUEUED, calls - 1, room // operation["output_bytes"])),
         "period_microseconds": max(2, round((conditions.period or 0) * 1e6)),
         "company": conditions.processes * conditions.threads > 1,
-        "symptom": circumstances.symptom(fault),
+        "symptom": fault_conditions.symptom(fault),
         "seen_in": fault.call or "",
-        "cuda_error": circumstances.cuda_error(fault),
+        "cuda_error": fault_conditions.cuda_error(fault),
         "short_of_memory": short,
         "holds_memory": conditions.leave_free is not None or squeeze is not None,
         "squeeze": squeeze,

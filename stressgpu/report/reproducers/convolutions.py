@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from stressgpu.model.cases import AnyConv
 from stressgpu.model.dtypes import FORMATS
+from stressgpu.model.repro import Reproducer
 from stressgpu.model.seeds import derive
-from stressgpu.model.targets import Reproducer
 from stressgpu.model.tensors import Tensor
-from stressgpu.reference import bounds
-from stressgpu.report.reproducers.circumstances import failed_on_repeats, round_seeds
-from stressgpu.report.reproducers.quoting import braced
+from stressgpu.reference import error_bounds
+from stressgpu.report.reproducers.cpp_quoting import braced
+from stressgpu.report.reproducers.fault_conditions import failed_on_repeats, round_seeds
 
 _MOST_SAMPLED, _FEWEST_SAMPLED, _SAMPLED_TERMS = 576, 16, 2**28
 _FEWEST_REPEATS = 8
@@ -90,13 +90,13 @@ def describe(reproducer: Reproducer, case: AnyConv) -> dict[str, object]:
     direction, number, mismatch = _DIRECTIONS[case.op], FORMATS[case.dtype], reproducer.fault.mismatch
     inputs, output = direction.operands[:2], direction.operands[2]
     terms = _terms(case, output)
-    count, error = terms.elements, bounds.transform_error(number, terms.elements)
-    whole = bounds.whole_numbers(count, number.exact_up_to, 0)
+    count, error = terms.elements, error_bounds.transform_error(number, terms.elements)
+    whole = error_bounds.integer_pattern(count, number.exact_up_to, 0)
     anchor, repeats = round_seeds(reproducer)
 
     legacy = case.engine.index if case.engine and case.api == "legacy" else None
     may_transform = not number.is_integer and (legacy is None or legacy in direction.transforms)
-    checkable = bounds.transform_can_be_checked(case, count)
+    checkable = error_bounds.transform_can_be_checked(case, count)
     # stressgpu reads an engine's kernels' names before it holds a missed exact answer against it.
     known_direct = case.engine and mismatch and mismatch.check == "anchor" and not mismatch.tolerance
     dense = failed_on_repeats(reproducer) and not number.is_integer and legacy not in direction.atomic
@@ -116,7 +116,7 @@ def describe(reproducer: Reproducer, case: AnyConv) -> dict[str, object]:
         "visits": dense,
         "dense_seeds": [derive(repeats, name) for name in inputs],
         "dense_limit": f"{10 * math.sqrt(count):.6g}",  # Hoeffding's bound, as no term exceeds 1
-        "dense_spread": f"{bounds.rounding_spread(number, count):.6g}",
+        "dense_spread": f"{error_bounds.rounding_spread(number, count):.6g}",
         "sample_size": min(_MOST_SAMPLED, max(_FEWEST_SAMPLED, _SAMPLED_TERMS // count)),
         "seen_index": seen if seen is not None and 0 <= seen < case.tensors[output].elements else None,
         "fewest_calls": _FEWEST_REPEATS if dense else 1,

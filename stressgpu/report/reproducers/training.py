@@ -2,16 +2,16 @@
 
 from stressgpu.model.cases import DropoutCase, RnnCase
 from stressgpu.model.dtypes import FORMATS
+from stressgpu.model.repro import Reproducer
 from stressgpu.model.seeds import derive
-from stressgpu.model.targets import Reproducer
-from stressgpu.reference.bounds import (
+from stressgpu.reference.error_bounds import (
     FEW_ELEMENTS,
     least_scale,
     relative_tolerance,
     rnn_output_limit,
     weight_exponent,
 )
-from stressgpu.report.reproducers.circumstances import failed_on_repeats, round_seeds
+from stressgpu.report.reproducers.fault_conditions import failed_on_repeats, round_seeds
 
 # The second call seeds the generator again, and the third restores it.
 _DENSE = {"dense": True, "visits": True, "fewest_calls": 3}

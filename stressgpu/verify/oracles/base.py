@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from stressgpu.machine.protocols import Plan
+from stressgpu.machine.protocols import ExecutionPlan
 from stressgpu.model.tensors import Pattern, Tensor
 from stressgpu.verify.operands import Operands
 
@@ -19,7 +19,7 @@ class Round:
     """
 
     check: Literal["anchor", "repeat"]
-    plan: Plan
+    plan: ExecutionPlan
     seed: int
     patterns: Mapping[str, Pattern]
     limit: float  # no right output is larger than this
@@ -28,7 +28,7 @@ class Round:
 class Oracle(ABC):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    plans: Sequence[Plan]  # the case's own comes first
+    plans: Sequence[ExecutionPlan]  # the case's own comes first
     checks: Sequence[Literal["anchor", "repeat"]]
 
     @abstractmethod

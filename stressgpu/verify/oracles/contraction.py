@@ -10,17 +10,17 @@ import numpy as np
 
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import AnyConv, GemmCase
-from stressgpu.model.dtypes import FORMATS, Format
+from stressgpu.model.dtypes import FORMATS, NumberFormat
 from stressgpu.model.seeds import derive
-from stressgpu.model.tensors import Dense, Pattern
-from stressgpu.reference.bounds import (
+from stressgpu.model.tensors import DensePattern, Pattern
+from stressgpu.reference.bit_patterns import Array, pattern_values
+from stressgpu.reference.contraction import Block, contraction_of, sample
+from stressgpu.reference.error_bounds import (
+    integer_pattern,
     rounding_spread,
     transform_can_be_checked,
     transform_error,
-    whole_numbers,
 )
-from stressgpu.reference.contraction import Block, contraction_of, sample
-from stressgpu.reference.numbers import Array, pattern_values
 from stressgpu.verify.mismatches import require_close
 from stressgpu.verify.operands import Operands
 from stressgpu.verify.oracles.base import Oracle, Round
@@ -30,7 +30,7 @@ _SAMPLING = ThreadPoolExecutor(2)
 _MOST_TERMS_AHEAD = 2**17
 
 
-def rounding_bound(number: Format, terms: int, exact: Block) -> Array:
+def rounding_bound(number: NumberFormat, terms: int, exact: Block) -> Array:
     """The last rounding, and those before it."""
     bound: Array = number.roundoff * np.abs(exact.values) + rounding_spread(number, terms) * exact.norms
     return bound
@@ -56,16 +56,16 @@ class ContractionOracle(Oracle):
         patterns: dict[str, Pattern]
         if check == "anchor":
             limit = float(self._number.exact_up_to)
-            patterns = {name: whole_numbers(self._terms, int(limit), own) for name, own in seeds.items()}
+            patterns = {name: integer_pattern(self._terms, int(limit), own) for name, own in seeds.items()}
         else:
             limit = 10 * math.sqrt(self._terms)  # Hoeffding's bound, as no term exceeds 1
-            patterns = {name: Dense(own) for name, own in seeds.items()}
+            patterns = {name: DensePattern(own) for name, own in seeds.items()}
         return Round(check, self.plans[0], seed, patterns, limit)
 
     def write_answer(self, current: Round, operands: Operands) -> Mapping[str, float]:
         a, b = (operands.inputs[tensor.name] for tensor in self.inputs)
-        self._device.contract_exactly(self._sum, a, b, operands.expected[self._sum.out.name])
-        whole = whole_numbers(self._terms, self._number.exact_up_to, 0)
+        self._device.contract_integers(self._sum, a, b, operands.expected[self._sum.out.name])
+        whole = integer_pattern(self._terms, self._number.exact_up_to, 0)
         return {self._sum.out.name: self._slack * math.sqrt(self._terms) * whole.mean_square}
 
     def work_ahead(self, coming: Round) -> None:

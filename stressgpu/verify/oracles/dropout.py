@@ -9,9 +9,9 @@ from stressgpu.model.cases import DropoutCase
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.faults import Check, Mismatch
 from stressgpu.model.seeds import derive
-from stressgpu.model.tensors import Dense, Tensor
-from stressgpu.reference.bounds import share_spread
-from stressgpu.reference.numbers import Array, bit_type, pattern_values, to_values
+from stressgpu.model.tensors import DensePattern, Tensor
+from stressgpu.reference.bit_patterns import Array, bit_type, pattern_values, to_values
+from stressgpu.reference.error_bounds import share_spread
 from stressgpu.verify.mismatches import MismatchError, require_close
 from stressgpu.verify.operands import Operands
 from stressgpu.verify.oracles.base import Oracle, Round
@@ -36,7 +36,7 @@ class DropoutOracle(Oracle):
         self.inputs, self.outputs = (x, dy), (y, dx)
 
     def round(self, check: Literal["anchor", "repeat"], seed: int) -> Round:
-        patterns = {tensor.name: Dense(derive(seed, tensor.name)) for tensor in self.inputs}
+        patterns = {tensor.name: DensePattern(derive(seed, tensor.name)) for tensor in self.inputs}
         return Round(check, self.plans[0], seed, patterns, 2 / self._keep)
 
     def confirm_answer(self, current: Round, operands: Operands) -> None:

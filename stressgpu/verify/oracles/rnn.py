@@ -9,9 +9,14 @@ from msgspec.structs import replace
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import RnnCase
 from stressgpu.model.seeds import derive
-from stressgpu.model.tensors import Dense
-from stressgpu.reference.bounds import least_scale, relative_tolerance, rnn_output_limit, weight_exponent
-from stressgpu.reference.numbers import pattern_values, to_bits
+from stressgpu.model.tensors import DensePattern
+from stressgpu.reference.bit_patterns import pattern_values, to_bits
+from stressgpu.reference.error_bounds import (
+    least_scale,
+    relative_tolerance,
+    rnn_output_limit,
+    weight_exponent,
+)
 from stressgpu.reference.rnn import training_step
 from stressgpu.verify.operands import Operands
 from stressgpu.verify.oracles.base import Oracle, Round
@@ -32,7 +37,9 @@ class RnnOracle(Oracle):
     def round(self, check: Literal["anchor", "repeat"], seed: int) -> Round:
         case = self._case
         patterns = {
-            tensor.name: Dense(derive(seed, tensor.name), weight_exponent(case) if tensor.name == "w" else 0)
+            tensor.name: DensePattern(
+                derive(seed, tensor.name), weight_exponent(case) if tensor.name == "w" else 0
+            )
             for tensor in self.inputs
         }
         return Round(

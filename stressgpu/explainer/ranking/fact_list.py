@@ -1,0 +1,49 @@
+"""A text's facts, as the report shows them."""
+
+from collections.abc import Iterable
+
+from stressgpu.diagnose.installation_checks.helpers import cuda_name, size
+from stressgpu.model.report import Fact
+from stressgpu.model.text_facts import MemoryReading, NamedGpu, TextFacts
+
+
+def _card(card: NamedGpu) -> str:
+    known = card.capability
+    return card.name + (f" (compute capability {known // 10}.{known % 10})" if known else "")
+
+
+def _memory(reading: MemoryReading) -> str:
+    return f"{size(reading.free_bytes)} of {size(reading.total_bytes)}"
+
+
+def _cuda(number: int | None) -> str | None:
+    return cuda_name(number).removeprefix("CUDA ") if number else None
+
+
+def listing(facts: TextFacts) -> list[Fact]:
+    failures, versions, at_failure = facts.failures, facts.versions, facts.memory_at_failure
+    xids = (*(message.xid for message in facts.kernel_log), *facts.xids_mentioned)
+    values: dict[str, Iterable[object]] = {
+        "status": (failure.status for failure in failures),
+        "failing call": (failure.call for failure in failures),
+        "CUDA error": (failure.cuda_error for failure in failures),
+        "Xid": xids,
+        "kernel log": (message.kind for message in facts.kernel_log if message.kind != "xid"),
+        "message": facts.messages.values(),
+        "noticed": facts.remarks.values(),
+        "operation": [facts.operation],
+        "largest tensor": ["x".join(map(str, facts.largest_tensor))],
+        "GPU": map(_card, facts.cards),
+        "free memory": map(_memory, [at_failure] if at_failure else facts.memory),
+        "temperature": [facts.celsius and f"{facts.celsius} C"],
+        "CPU": [facts.cpu],
+        "driver": [versions.driver],
+        "driver's CUDA": [_cuda(versions.driver_cuda)],
+        "CUDA": [_cuda(versions.cuda)],
+        "cuDNN": (versions.cudnn, *versions.other_cudnn),
+        "framework": (f"{name} {version}".strip() for name, version in versions.frameworks.items()),
+        "variable": (f"{name}={value}" for name, value in facts.variables.items()),
+        "calls logged": [facts.logged_calls],
+    }
+    joined = {name: "; ".join(dict.fromkeys(map(str, filter(None, found)))) for name, found in values.items()}
+    return [Fact(name, value) for name, value in joined.items() if value]

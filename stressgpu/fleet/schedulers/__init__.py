@@ -1,0 +1,1 @@
+"""Cluster schedulers that can run one burn on each node."""

@@ -1,0 +1,266 @@
+"""A real GPU: CuPy for memory and our own kernels, _core for cuDNN."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from stressgpu import _core
+from stressgpu.machine.buffers import MOST_RECORDED, Buffer, Difference, Differences, Pending, Slots
+from stressgpu.machine.cuda import (
+    cudnn_plans,
+    fft_winograd_detection,
+    kernel_compilation,
+    kernel_sources,
+    nvml,
+)
+from stressgpu.machine.cuda.cublas import Cublas, GemmPlan
+from stressgpu.machine.cuda.error_translation import CUDA_ERRORS, name_of, translated
+from stressgpu.machine.cuda.kernel_sources import TYPE_CODES
+from stressgpu.machine.cuda.library_loader import Libraries
+from stressgpu.machine.errors import CallFailedError, UnsupportedError
+from stressgpu.machine.protocols import Device, ExecutionPlan, Numerics
+from stressgpu.model.cases import AnyConv, Engine, GemmCase, TensorCase, Unit
+from stressgpu.model.dtypes import FORMATS
+from stressgpu.model.machine import Gpu
+from stressgpu.model.tensors import Pattern, WordPattern
+from stressgpu.reference import cores
+from stressgpu.reference.bit_patterns import Array, bit_type
+from stressgpu.reference.contraction import Contraction
+
+_THREADS = 256
+_TILE = 128
+_PAIRS_PER_SWEEP_BLOCK = 4 * _THREADS
+_HEADER_BYTES = 24
+_RECORD_BYTES = _HEADER_BYTES + 24 * MOST_RECORDED
+_SLOTS_PER_ROW = 16
+_BLOCKS_PER_SM = 8
+_CORE_REPEATS = 8
+# Keeps one launch of the integer kernel to some tens of milliseconds, for a display's watchdog.
+_PRODUCTS_PER_SM = 2**31
+_PEER_ALREADY_ENABLED, _PEER_REFUSED = 704, (217, 711)
+
+
+class _Record:
+    """Where a comparing kernel leaves its findings. It goes back to its device's pool once read."""
+
+    def __init__(self, device: "RealDevice") -> None:
+        self._device = device
+        self.buffer = device.allocate(_RECORD_BYTES)
+        self._header = device.allocate_pinned(_HEADER_BYTES).view(np.uint64)
+        self._done = cupy.cuda.Event(block=True, disable_timing=True)
+        self._kernel, self._due = "", 0
+
+    def expect(self, kernel: str, due: int) -> None:
+        self._kernel, self._due = kernel, due
+        self._header[:] = 0
+        self._device.queue_copy(self._header.ctypes.data, self.buffer.address, _HEADER_BYTES)
+        self._done.record(self._device.stream)
+
+    @translated("cudaEventSynchronize")
+    def result(self) -> Differences:
+        self._done.synchronize()
+        examined, wrong, _ = self._header.tolist()
+        if examined != self._due:
+            raise CallFailedError(
+                f"{self._kernel} kernel", "INCOMPLETE", None, f"saw {examined} of {self._due}"
+            )
+        found = Differences()
+        if wrong:
+            entries = self._device.read(self.buffer)[_HEADER_BYTES:].view(np.uint64).reshape(-1, 3)
+            found = Differences(
+                wrong, tuple(sorted(Difference(*entry) for entry in entries[:wrong].tolist()))
+            )
+        self._device.idle_records.append(self)
+        return found
+
+
+class RealDevice:
+    @translated("cudaStreamCreate")
+    def __init__(self, gpu: Gpu, libraries: Libraries) -> None:
+        self.gpu, self._libraries = gpu, libraries
+        runtime.setDevice(0)
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.idle_records: list[_Record] = []
+        self._handle: _core.Handle | None = None
+        self._cublas: Cublas | None = None
+        self._core_results: Buffer | None = None
+
+    @translated("cudaMemGetInfo")
+    def free_bytes(self) -> int:
+        return int(runtime.memGetInfo()[0])
+
+    def used_bytes(self) -> int:
+        return nvml.bytes_of_this_process(self.gpu) or self.gpu.total_bytes - self.free_bytes()
+
+    @translated("cudaMalloc")
+    def allocate(self, size: int) -> Buffer:
+        # Not CuPy's pool, which would distort the free-memory readings.
+        return Buffer(cupy.cuda.Memory(size), 0, size)
+
+    @translated("cudaHostAlloc")
+    def allocate_pinned(self, size: int) -> Array:
+        return np.frombuffer(cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0), np.uint8, size)
+
+    @translated("cudaDeviceEnablePeerAccess")
+    def allocate_on_peer(self, size: int) -> Buffer:
+        if runtime.getDeviceCount() < 2 or not runtime.deviceCanAccessPeer(0, 1):
+            raise UnsupportedError("no other GPU allows peer access")
+        try:
+            runtime.deviceEnablePeerAccess(1)
+        except CUDA_ERRORS as error:
+            if error.status in _PEER_REFUSED:
+                raise UnsupportedError(f"peer access was refused, with {name_of(error)}") from None
+            if error.status != _PEER_ALREADY_ENABLED:
+                raise
+        with cupy.cuda.Device(1):
+            return self.allocate(size)
+
+    @translated("cudaMemsetAsync")
+    def clear(self, buffer: Buffer, byte: int) -> None:
+        runtime.memsetAsync(buffer.address, byte, buffer.size, self.stream.ptr)
+
+    @translated("cudaMemcpyAsync")
+    def queue_copy(self, target: int, source: int, size: int) -> None:
+        runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, self.stream.ptr)
+
+    def write(self, buffer: Buffer, data: Array) -> None:
+        data = np.ascontiguousarray(data)
+        self.queue_copy(buffer.part(0, data.nbytes).address, data.ctypes.data, data.nbytes)
+        self.wait()
+
+    def read(self, buffer: Buffer, into: Array | None = None) -> Array:
+        data = np.empty(buffer.size, np.uint8) if into is None else into
+        self.queue_copy(data.ctypes.data, buffer.part(0, data.nbytes).address, data.nbytes)
+        self.wait()
+        return data
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        self.queue_copy(target.part(0, source.size).address, source.address, source.size)
+
+    def gather(self, slots: Slots, indices: Array) -> Array:
+        table, dtype = self.allocate(8 * len(indices)), slots.tensor.dtype
+        self.write(table, indices.astype(np.uint64))
+        self._launch("gather", (1,), slots.payload().address, TYPE_CODES[dtype], table.address, len(indices))
+        return self.read(table).view(np.uint64).astype(bit_type(dtype))
+
+    def fill(self, slots: Slots, pattern: Pattern) -> None:
+        tensor, argument = slots.tensor, kernel_sources.pattern_argument(pattern)
+        grid = self._grid(tensor.elements)
+        self._launch(
+            "fill", grid, slots.payload().address, tensor.elements, TYPE_CODES[tensor.dtype], argument
+        )
+
+    def compare(
+        self, slots: Slots, expected: Slots | Pattern | None, tolerance: float | None, poison: bool = False
+    ) -> Pending:
+        start, layout = slots.buffer.address, kernel_sources.layout_argument(slots.tensor)
+        if isinstance(expected, Pattern):
+            due, pattern = (
+                slots.stride // FORMATS[slots.tensor.dtype].size,
+                kernel_sources.pattern_argument(expected),
+            )
+            return self._examine("compare_with_pattern", self._grid(due), due, start, layout, pattern)
+        wanted = 0 if expected is None else expected.payload().address
+        limit = np.float64(-1 if tolerance is None else tolerance)
+        grid = self._grid(slots.stride // 16, -(-slots.count // _SLOTS_PER_ROW))
+        arguments = (start, slots.count, _SLOTS_PER_ROW, layout, wanted, limit, int(poison))
+        return self._examine("compare", grid, slots.buffer.size // 16, *arguments)
+
+    def sweep(
+        self, buffer: Buffer, expect: WordPattern | None, write: WordPattern | None, descending: bool = False
+    ) -> Pending:
+        pairs, patterns = buffer.size // 16, map(kernel_sources.words_argument, (expect, write))
+        grid = (-(-pairs // _PAIRS_PER_SWEEP_BLOCK),)
+        return self._examine("sweep", grid, pairs, buffer.address, pairs, *patterns, int(descending))
+
+    def contract_integers(self, sum_: Contraction, a: Slots, b: Slots, out: Slots) -> None:
+        tiles = sum_.groups * -(-sum_.row_count // _TILE) * -(-sum_.columns // _TILE)
+        at_once = self.gpu.multiprocessors * max(1, _PRODUCTS_PER_SM // (_TILE**2 * max(sum_.term_count, 64)))
+        addresses = [slots.payload().address for slots in (a, b, out)]
+        described = kernel_sources.contraction_argument(sum_)
+        for first in range(0, tiles, at_once):
+            self._launch("contract", (min(at_once, tiles - first),), *addresses, described, first)
+
+    def exercise_cores(self, unit: Unit, seed: int) -> tuple[Array, Array]:
+        if unit.startswith("tensor") and self.gpu.capability < 75:
+            raise UnsupportedError("the tensor-core test needs compute capability 7.5")
+        blocks = _BLOCKS_PER_SM * self.gpu.multiprocessors
+        results = self._core_results = self._core_results or self.allocate(8 * blocks * (1 + cores.THREADS))
+        self.clear(results, 0xFF)
+        arguments = (
+            get_args(Unit).index(unit),
+            seed,
+            _CORE_REPEATS,
+            results.address,
+            results.address + 8 * blocks,
+        )
+        self._launch("exercise", (blocks,), *arguments)
+        words = self.read(results).view(np.uint64)
+        return words[:blocks], words[blocks:].reshape(blocks, cores.THREADS)
+
+    @translated("cuDNN")
+    def engines(self, case: AnyConv) -> list[Engine]:
+        return cudnn_plans.every_engine(self._cudnn(), case)
+
+    def finds_transform(
+        self, plan: ExecutionPlan, shared: Mapping[str, Slots], outputs: Mapping[str, Slots]
+    ) -> bool:
+        return fft_winograd_detection.unmask(plan, self.stream, lambda: plan.launch(shared, outputs, 1, 0))
+
+    @translated("cuDNN")
+    def prepare(
+        self, case: TensorCase, scratch_limit: int, accept: Callable[[Numerics], bool]
+    ) -> ExecutionPlan:
+        kernel_compilation.compile_ahead()
+        if isinstance(case, GemmCase):
+            self._cublas = self._cublas or Cublas(self._libraries.cublas(), self.stream.ptr)
+            return GemmPlan(self._cublas, case)
+        return cudnn_plans.prepare(self._cudnn(), case, scratch_limit, accept)
+
+    @translated("cudaStreamSynchronize")
+    def wait(self) -> None:
+        self.stream.synchronize()
+
+    def pending_error(self) -> str | None:
+        try:
+            runtime.deviceSynchronize()
+        except CUDA_ERRORS as error:
+            return f"{name_of(error)} ({error.status})"
+        return None
+
+    def another_stream(self) -> Device:
+        return RealDevice(self.gpu, self._libraries)
+
+    @translated("cudnnDestroy")
+    def close(self) -> None:
+        self.idle_records.clear()
+        cudnn, cublas, self._handle, self._cublas = self._handle, self._cublas, None, None
+        if cudnn is not None:
+            cudnn.close()
+        if cublas is not None:
+            cublas.close()
+
+    def _cudnn(self) -> _core.Handle:
+        self._handle = self._handle or _core.Handle(self._libraries.cudnn(), self.stream.ptr)
+        return self._handle
+
+    def _grid(self, items: int, rows: int = 1) -> tuple[int, int]:
+        most = max(1, 32 * self.gpu.multiprocessors // rows)
+        return min(-(-items // _THREADS), most), rows
+
+    @translated("cuLaunchKernel")
+    def _launch(self, kernel: str, grid: tuple[int, ...], *arguments: Any) -> None:
+        typed = tuple(np.uint64(value) if isinstance(value, int) else value for value in arguments)
+        with self.stream:
+            kernel_compilation.kernel(kernel)(grid, (_THREADS,), typed)
+
+    @translated("cudaEventRecord")
+    def _examine(self, kernel: str, grid: tuple[int, ...], due: int, *arguments: Any) -> Pending:
+        record = self.idle_records.pop() if self.idle_records else _Record(self)
+        self.clear(record.buffer.part(0, _HEADER_BYTES), 0)
+        self._launch(kernel, grid, *arguments, record.buffer.address)
+        record.expect(kernel, due)
+        return record

@@ -1,0 +1,162 @@
+"""Which GPUs CUDA can use, matched by UUID with what NVML knows of them. Creates no context."""
+
+import contextlib
+import ctypes
+import os
+import uuid
+from typing import Any, NamedTuple
+
+import pynvml
+from msgspec.structs import replace
+
+from stressgpu.machine.cuda import nvml
+from stressgpu.machine.cuda.nvml import ask
+from stressgpu.machine.errors import CallFailedError, UnavailableError
+from stressgpu.machine.protocols import Inventory
+from stressgpu.model.machine import MIB, Gpu
+
+# CUdevice_attribute, from cuda.h.
+_MULTIPROCESSORS, _WATCHDOG, _INTEGRATED, _COMPUTE_MODE = 16, 17, 18, 20
+_MAJOR, _MINOR, _FP64_SLOWDOWN = 75, 76, 87
+
+
+class _Listed(NamedTuple):
+    number: int
+    card: Any
+    uuid: str
+
+
+class _Driver:
+    def __init__(self) -> None:
+        self._library = ctypes.CDLL("libcuda.so.1")
+        self.call("cuInit", 0)
+
+    def call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self._library, name)(*arguments):
+            text = ctypes.c_char_p()
+            self._library.cuGetErrorName(status, ctypes.byref(text))
+            raise CallFailedError(name, text.value.decode() if text.value else f"error {status}", status)
+
+    def number(self, name: str, *arguments: int, kind: Any = ctypes.c_int) -> int:
+        value = kind()
+        self.call(name, ctypes.byref(value), *arguments)
+        return int(value.value)
+
+    def text(self, name: str, device: int) -> str:
+        text = ctypes.create_string_buffer(256)
+        self.call(name, text, len(text), device)
+        return text.value.decode(errors="replace")
+
+    def describe(self, device: int) -> Gpu:
+        def attribute(which: int) -> int:
+            return self.number("cuDeviceGetAttribute", which, device)
+
+        raw = ctypes.create_string_buffer(16)
+        self.call("cuDeviceGetUuid_v2", raw, device)
+        capability, multiprocessors = 10 * attribute(_MAJOR) + attribute(_MINOR), attribute(_MULTIPROCESSORS)
+        return Gpu(
+            uuid=f"GPU-{uuid.UUID(bytes=raw.raw)}",
+            index=device,
+            name=self.text("cuDeviceGetName", device),
+            capability=capability,
+            multiprocessors=multiprocessors,
+            total_bytes=self.number("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t),
+            # A context with cuDNN loaded takes about 640 MiB on 132 multiprocessors.
+            process_bytes=(256 + 4 * multiprocessors) * MIB,
+            call_flops=multiprocessors * 20 * 10**9,
+            fp64_slowdown=attribute(_FP64_SLOWDOWN),
+            pci_address=self.text("cuDeviceGetPCIBusId", device),
+            exclusive=attribute(_COMPUTE_MODE) != 0,
+            display=bool(attribute(_WATCHDOG)),
+            integrated=bool(attribute(_INTEGRATED)),
+        )
+
+
+def listed_by_nvml(problems: list[str]) -> dict[str, _Listed]:
+    """Whole cards, or the instances of a card in MIG mode, by UUID without its prefix."""
+    listed = {}
+    for index in range(ask(pynvml.nvmlDeviceGetCount) or 0):
+        try:
+            card = pynvml.nvmlDeviceGetHandleByIndex(index)
+            for part in nvml.instances_of(card) or [card]:
+                name = pynvml.nvmlDeviceGetUUID(part)
+                listed[name[4:]] = _Listed(index, card, name)
+        except pynvml.NVMLError as error:
+            # A scheduler hides other jobs' GPUs by denying permission.
+            if error.value != pynvml.NVML_ERROR_NO_PERMISSION:
+                problems.append(f"The driver lists GPU {index} but cannot reach it: {error}.")
+    return listed
+
+
+def _with_nvml(gpu: Gpu, listed: _Listed) -> Gpu:
+    return replace(
+        gpu,
+        uuid=listed.uuid,
+        index=listed.number,
+        mig=listed.uuid.startswith("MIG-"),
+        display=gpu.display or bool(ask(pynvml.nvmlDeviceGetDisplayActive, listed.card)),
+        serial=ask(pynvml.nvmlDeviceGetSerial, listed.card) or None,
+        vbios=ask(pynvml.nvmlDeviceGetVbiosVersion, listed.card) or None,
+        power_limit_watts=nvml.thousandths(ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, listed.card)),
+        link_width=ask(pynvml.nvmlDeviceGetMaxPcieLinkWidth, listed.card),
+        link_generation=ask(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, listed.card),
+    )
+
+
+def _lacks_an_instance(listed: _Listed) -> str | None:
+    current, _ = ask(pynvml.nvmlDeviceGetMigMode, listed.card) or (None, None)
+    if current != pynvml.NVML_DEVICE_MIG_ENABLE or listed.uuid.startswith("MIG-"):
+        return None
+    return (
+        f"GPU {listed.number} is in MIG mode with no instance that this user may use, so CUDA cannot see it. "
+        f"`sudo nvidia-smi -i {listed.number} -mig 0` ends that mode."
+    )
+
+
+def take_inventory() -> Inventory:
+    problems: list[str] = []
+    listed, version = {}, None
+    with contextlib.suppress(UnavailableError):
+        nvml.start()
+        listed, version = listed_by_nvml(problems), ask(pynvml.nvmlSystemGetDriverVersion)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    try:
+        driver = _Driver()
+        gpus = [driver.describe(device) for device in range(driver.number("cuDeviceGetCount"))]
+    except OSError:
+        return Inventory(problems=("No NVIDIA driver was found: libcuda.so.1 will not load.",))
+    except (CallFailedError, AttributeError) as error:
+        limit = "" if visible is None else f" CUDA_VISIBLE_DEVICES is {visible!r}."
+        problems += filter(None, map(_lacks_an_instance, listed.values()))
+        return Inventory(
+            driver=version,
+            problems=(f"CUDA finds no usable GPU: {error}.{limit}", *problems),
+            init_error=error.status if isinstance(error, CallFailedError) else None,
+        )
+
+    gpus = [_with_nvml(gpu, listed.pop(gpu.uuid[4:])) if gpu.uuid[4:] in listed else gpu for gpu in gpus]
+    untested: list[str] = []
+    if visible is not None:
+        # The user may have hidden a broken card on purpose.
+        untested, problems, listed = problems, [], {}
+    for missing in listed.values():
+        if missing.uuid.startswith("MIG-"):
+            untested.append(
+                f"{missing.uuid}, on GPU {missing.number}, was not tested: CUDA does not show it."
+            )
+        else:
+            problems.append(
+                _lacks_an_instance(missing)
+                or f"GPU {missing.number} ({missing.uuid}) is listed by nvidia-smi, but CUDA cannot see it."
+            )
+
+    def peers_of(device: int) -> tuple[str, ...]:
+        others = (other for other in range(len(gpus)) if other != device)
+        return tuple(
+            gpus[other].uuid for other in others if driver.number("cuDeviceCanAccessPeer", device, other)
+        )
+
+    connected = [replace(gpu, peers=peers_of(device)) for device, gpu in enumerate(gpus)]
+    return Inventory(
+        tuple(sorted(connected, key=lambda gpu: gpu.index)), version, tuple(problems), tuple(untested)
+    )

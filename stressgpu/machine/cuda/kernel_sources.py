@@ -1,0 +1,63 @@
+"""Our kernels' source, and their arguments as the structures that they declare."""
+
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from stressgpu.machine.buffers import GUARD_BYTES, slot_bytes
+from stressgpu.model.dtypes import FORMATS, DType
+from stressgpu.model.tensors import DensePattern, Pattern, Tensor, WordPattern
+from stressgpu.reference.bit_patterns import Array
+from stressgpu.reference.contraction import Contraction
+
+FOLDER = Path(__file__).with_name("kernels")
+FILE_OF_KERNEL = {
+    "fill": "tensors.cu",
+    "gather": "tensors.cu",
+    "compare": "tensors.cu",
+    "compare_with_pattern": "tensors.cu",
+    "contract": "contraction.cu",
+    "sweep": "memory.cu",
+    "exercise": "cores.cu",
+}
+OPTIONS = ("--std=c++17",)
+TYPE_CODES: dict[DType, int] = {"fp64": 0, "fp32": 1, "tf32": 1, "fp16": 2, "bf16": 3, "int8": 4, "int32": 5}
+WORD_KINDS = {"constant": 1, "address": 2, "random": 3}
+
+
+def source(file: str) -> str:
+    return (FOLDER / "common.cuh").read_text() + (FOLDER / file).read_text()
+
+
+def _structure(fields: Iterable[int]) -> Array:
+    """Every field is 64 bits wide. CuPy passes an array of one element by value."""
+    packed = np.array([field % 2**64 for field in fields], np.uint64)
+    return packed.view([("fields", np.uint64, packed.shape)])
+
+
+def pattern_argument(pattern: Pattern) -> Array:
+    if isinstance(pattern, DensePattern):
+        return _structure([pattern.seed, 0, 0, pattern.exponent])
+    return _structure([pattern.seed, pattern.amplitude, pattern.threshold, 0])
+
+
+@functools.lru_cache  # a tiny case needs it every millisecond
+def layout_argument(tensor: Tensor) -> Array:
+    poison = FORMATS[tensor.dtype].poison * 0x0101010101010101
+    return _structure([TYPE_CODES[tensor.dtype], slot_bytes(tensor.bytes), GUARD_BYTES, tensor.bytes, poison])
+
+
+def words_argument(words: WordPattern | None) -> Array:
+    if words is None:
+        return _structure([0, 0, 0, 0])
+    return _structure([WORD_KINDS[words.kind], words.key, words.start, -words.inverted])
+
+
+def contraction_argument(sum_: Contraction) -> Array:
+    counts = (sum_.columns, sum_.row_count, sum_.term_count)
+    types = (TYPE_CODES[sum_.a.dtype], TYPE_CODES[sum_.out.dtype])
+    strides = sum_.a_strides + sum_.b_strides + sum_.out_strides
+    window = sum_.extent + sum_.row_step + sum_.term_step + sum_.shift + sum_.divisor
+    return _structure(counts + types + sum_.rows + sum_.terms + strides + window)

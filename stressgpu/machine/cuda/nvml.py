@@ -1,0 +1,161 @@
+"""Telemetry. Any query can be unsupported, and then its reading is None."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pynvml
+
+from stressgpu.machine.errors import UnavailableError
+from stressgpu.model.events import TelemetrySample
+from stressgpu.model.machine import Gpu
+
+_MOST_EVENTS_PER_SAMPLE = 64
+_WHOLE_CARD = 0xFFFFFFFF
+
+
+def start() -> None:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        raise UnavailableError(f"NVML will not start: {error}") from None
+
+
+def ask(query: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def thousandths(reading: int | None) -> float | None:
+    return None if reading is None else reading / 1000
+
+
+def instances_of(card: Any) -> list[Any]:
+    slots = range(ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0)
+    instances = (ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot) for slot in slots)
+    return [instance for instance in instances if instance is not None]
+
+
+def handle_of(uuid: str) -> Any:
+    """A search by UUID fails if any GPU on the way is lost, so only a search by index can tell which is."""
+    try:
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError:
+        for index in range(ask(pynvml.nvmlDeviceGetCount) or 0):
+            with contextlib.suppress(pynvml.NVMLError):
+                card = pynvml.nvmlDeviceGetHandleByIndex(index)
+                for part in (card, *instances_of(card)):
+                    if pynvml.nvmlDeviceGetUUID(part) == uuid:
+                        return part
+        raise
+
+
+def _sram_failed(card: Any) -> bool | None:
+    """Only root may ask."""
+    status = pynvml.c_nvmlEccSramErrorStatus_v1_t()
+    answered = ask(pynvml.nvmlDeviceGetSramEccErrorStatus, card, ctypes.byref(status)) is not None
+    return bool(status.bThresholdExceeded) if answered else None
+
+
+def bytes_of_this_process(gpu: Gpu) -> int | None:
+    """None where the driver does not know this process by its own id, as in most containers."""
+    try:
+        pynvml.nvmlInit()
+        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle_of(gpu.uuid))
+    except pynvml.NVMLError:
+        return None
+    return next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None)
+
+
+class _Card:
+    def __init__(self, gpu: Gpu) -> None:
+        self.uuid = gpu.uuid
+        self.instance = self.handle = None
+        self.lost = False
+        try:
+            # A MIG instance reports its own memory, and its card reports the rest.
+            self.instance = handle_of(gpu.uuid)
+            self.handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index) if gpu.mig else self.instance
+        except pynvml.NVMLError as error:
+            self.lost = error.value == pynvml.NVML_ERROR_GPU_IS_LOST
+        self.instance_id = (
+            ask(pynvml.nvmlDeviceGetGpuInstanceId, self.instance)
+            if gpu.mig and self.handle is not None
+            else None
+        )
+        self.events = self.sram_failed = None
+        if self.handle is not None:
+            # Once is enough, since it changes only with an uncorrectable error, which is counted.
+            self.sram_failed = _sram_failed(self.handle)
+            try:
+                events = pynvml.nvmlEventSetCreate()
+                pynvml.nvmlDeviceRegisterEvents(self.handle, pynvml.nvmlEventTypeXidCriticalError, events)
+                self.events = events
+            except pynvml.NVMLError:
+                pass
+
+    def xids(self) -> tuple[int, ...] | None:
+        if self.events is None:
+            return None
+        seen = []
+        for _ in range(_MOST_EVENTS_PER_SAMPLE):
+            if (event := ask(pynvml.nvmlEventSetWait_v2, self.events, 0)) is None:
+                break
+            if self.instance_id is None or event.gpuInstanceId in (self.instance_id, _WHOLE_CARD):
+                seen.append(event.eventData)
+        return tuple(seen)
+
+    def sample(self) -> TelemetrySample:
+        if self.handle is None:
+            return TelemetrySample(gpu=self.uuid, lost=self.lost)
+        xids, lost = self.xids(), False
+
+        def read(query: Callable[..., Any], *arguments: object, of: object = self.handle) -> Any:
+            nonlocal lost
+            try:
+                return query(of, *arguments)
+            except pynvml.NVMLError as error:
+                lost |= error.value == pynvml.NVML_ERROR_GPU_IS_LOST
+                return None
+
+        def ecc(kind: int) -> Any:
+            return read(pynvml.nvmlDeviceGetTotalEccErrors, kind, pynvml.NVML_VOLATILE_ECC)
+
+        memory = read(pynvml.nvmlDeviceGetMemoryInfo, of=self.instance)
+        rows = read(pynvml.nvmlDeviceGetRemappedRows)
+        # Cards before Ampere retire pages instead of remapping rows.
+        pending = rows[2] if rows else read(pynvml.nvmlDeviceGetRetiredPagesPendingStatus)
+        return TelemetrySample(
+            gpu=self.uuid,
+            watts=thousandths(read(pynvml.nvmlDeviceGetPowerUsage)),
+            celsius=read(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU),
+            sm_mhz=read(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
+            memory_mhz=read(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
+            # The older name, which every driver has.
+            clock_events=read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons),
+            free_bytes=memory.free if memory else None,
+            ecc_corrected=ecc(pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
+            ecc_uncorrected=ecc(pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+            rows_remapped=rows[0] + rows[1] if rows else None,
+            remap_pending=None if pending is None else bool(pending),
+            remap_failed=bool(rows[3]) if rows else None,
+            sram_failed=self.sram_failed,
+            pcie_replays=read(pynvml.nvmlDeviceGetPcieReplayCounter),
+            link_width=read(pynvml.nvmlDeviceGetCurrPcieLinkWidth),
+            link_generation=read(pynvml.nvmlDeviceGetCurrPcieLinkGeneration),
+            xids=xids,
+            lost=lost,
+        )
+
+
+class NvmlMonitor:
+    def __init__(self, gpus: Sequence[Gpu]) -> None:
+        start()
+        self._cards = [_Card(gpu) for gpu in gpus]
+
+    def sample(self) -> list[TelemetrySample]:
+        return [card.sample() for card in self._cards]

@@ -1,0 +1,98 @@
+"""Masks events. Only their free text changes, so the same rules then give the same verdict."""
+
+import typing
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import astuple, fields, replace
+
+from stressgpu.model import events
+from stressgpu.model.installation import Installation, JitCache
+from stressgpu.model.machine import Gpu
+from stressgpu.model.run_origin import Origin
+from stressgpu.model.text_facts import TextFacts
+from stressgpu.report.bundle.text_masking import CUDA_VARIABLE, SECRET_NAME, Names
+
+_Value = TypeVar("_Value")
+
+# Events refer to one another by these, and the rules look for them. None holds a user's text.
+_IDENTIFIERS = frozenset(
+    {"gpu", "uuid", "peer", "workload", "gpu_workloads", "host_workloads", "cause", "plant", "places"}
+    | {"call", "status", "cuda_error", "init_error", "signal", "topic", "expected", "actual", "second_read"}
+)
+_WITHOUT_TEXT = (
+    events.TelemetrySample,
+    events.WorkDone,
+    events.TrialEnded,
+    events.CoverageReached,
+    events.FaultRepeated,
+    events.TotalsRecorded,
+)
+
+
+def texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Struct | dict | list | tuple):
+        whole = astuple(value) if isinstance(value, Struct) else value
+        for part in whole.values() if isinstance(whole, dict) else whole:
+            yield from texts_in(part)
+
+
+def _literals(annotation: object) -> set[str]:
+    if isinstance(annotation, str):
+        return {annotation}
+    return {literal for part in typing.get_args(annotation) for literal in _literals(part)}
+
+
+@cache
+def _open_fields(kind: type[Struct]) -> dict[str, set[str]]:
+    """Those that may hold free text, each with the values that its type spells out."""
+    return {field.name: _literals(field.type) for field in fields(kind) if field.name not in _IDENTIFIERS}
+
+
+class Mask:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._conditions = lru_cache(maxsize=256)(self._value)
+
+    def __call__(self, event: events.Event) -> events.Event:
+        if isinstance(event, _WITHOUT_TEXT):
+            return event
+        if isinstance(event, events.TrialStarted):  # a long run has many, and few that differ
+            return replace(event, conditions=self._conditions(event.conditions))
+        return self._value(event, frozenset())
+
+    def _value(self, value: _Value, literals: typing.AbstractSet[str] = frozenset()) -> _Value:
+        masked: Any = value
+        if isinstance(value, str):
+            masked = value if value in literals else self._names.mask(value)
+        elif isinstance(value, list | tuple):
+            masked = type(value)(self._value(part, literals) for part in value)
+        elif isinstance(value, dict):
+            masked = {key: self._setting(key, part, literals) for key, part in value.items()}
+        elif isinstance(value, Struct):
+            masked = self._struct(value)
+        # A default is left out of the JSON only if it is the very same object.
+        return value if masked == value else typing.cast(_Value, masked)
+
+    def _setting(self, name: object, value: object, literals: typing.AbstractSet[str]) -> object:
+        if isinstance(value, str) and SECRET_NAME.search(str(name)):
+            return self._names.alias("SECRET", value)
+        return self._value(value, literals)
+
+    def _struct(self, value: Struct) -> Struct | None:
+        match value:
+            case Origin():
+                return None
+            case Gpu():
+                return replace(value, serial=value.serial and self._names.alias("SERIAL", value.serial))
+            case JitCache(owner=str(owner)) if owner != "root":  # which says that sudo made it
+                value = replace(value, owner=self._names.alias("USER", owner))
+            case Installation(variables=variables) | TextFacts(variables=variables):
+                related = {name: text for name, text in variables.items() if CUDA_VARIABLE.match(name)}
+                value = replace(value, variables=related)
+        parts = _open_fields(type(value)).items()
+        return replace(value, **{name: self._value(getattr(value, name), known) for name, known in parts})

@@ -1,0 +1,89 @@
+"""The comment that opens a file: what was seen, what it needs, and how to build and read it."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from stressgpu.model.machine import MIB
+from stressgpu.model.repro import Reproducer
+from stressgpu.report.reproducers import fault_conditions
+from stressgpu.report.reproducers.cpp_quoting import comment, wrapped
+from stressgpu.report.reproducers.exit_codes import Exit
+
+FLAGS = ("-std=c++17", "-O3", "-pthread")
+_LONGEST_DETAIL = 1500
+
+
+def header(reproducer: Reproducer, simulated: bool, cudnn_version: str | None) -> str:
+    fault, lines = reproducer.fault, []
+    if simulated:
+        lines += ["SIMULATED: this fault was seen in stressgpu's simulator, and on no real GPU.", ""]
+    lines += wrapped(f"A reproducer, written by stressgpu, for: {reproducer.case.label}", rest="  ")
+    if reproducer.shrunk_from:
+        lines += wrapped(f"It was shrunk from: {reproducer.shrunk_from.label}", rest="  ")
+    version = f" with cuDNN {cudnn_version}" if cudnn_version else ""
+    lines += ["", *wrapped(f"Seen{version}{f' on {fault.gpu}' if fault.gpu else ''}:")]
+    detail = fault.detail[:_LONGEST_DETAIL] + " [...]" * (len(fault.detail) > _LONGEST_DETAIL)
+    lines += wrapped(detail, "  ", "  ")
+    if fault.provoked:
+        lines.append("  The conditions below provoked it on purpose, so it says nothing against the machine.")
+    if "LD_LIBRARY_PATH" in (changes := dict(fault.conditions.setup.variables)):
+        lines += wrapped(f"LD_LIBRARY_PATH was {changes['LD_LIBRARY_PATH'] or 'unset'}", "  ", "    ")
+    lines += ["", "Conditions, which it sets up itself:"]
+    lines += [line for condition in _conditions(reproducer) for line in wrapped(condition, "  - ", "    ")]
+    return "\n".join(map(comment, [*lines, "", *_instructions(reproducer)]))
+
+
+def _conditions(reproducer: Reproducer) -> Iterator[str]:
+    fault = reproducer.fault
+    conditions, setup = fault.conditions, fault.conditions.setup
+    yield f"at least {reproducer.calls} call{'s' * (reproducer.calls != 1)} in each process"
+    if reproducer.launches > 1:
+        yield f"{reproducer.launches} fresh launches, one after another"
+    if conditions.processes > 1:
+        yield f"{conditions.processes} processes on the GPU at once"
+    if conditions.threads > 1:
+        yield f"{conditions.threads} threads in each process, each with its own stream and handle"
+    if reproducer.case.rebuild != "nothing":
+        made = (
+            "a new handle and new descriptors" if reproducer.case.rebuild == "handle" else "new descriptors"
+        )
+        yield f"{made} for every call"
+    if conditions.period:
+        yield f"the load is switched on and off every {conditions.period:g} s"
+    if conditions.leave_free is not None:
+        yield f"another process holds all of the GPU's memory but {conditions.leave_free // MIB} MiB"
+    if (left := fault_conditions.squeeze(fault)) is not None:
+        yield f"the process takes all of the GPU's memory but {left // MIB} MiB, which was free at the fault"
+    if conditions.as_a_program and not (left is not None and fault.call == "cudnnCreate"):
+        yield "cudnnCreate is the first use of CUDA"
+    if setup.forked:
+        yield "the process is forked from one that has already started CUDA"
+    if setup.empty_cache:
+        yield "the JIT cache is empty"
+    for name, value in fault_conditions.variables(fault):
+        yield f"{name} is unset" if value is None else f"{name}={value}"
+
+
+def _instructions(reproducer: Reproducer) -> list[str]:
+    name = PurePath(reproducer.file).name
+    compile_it = shlex.join(
+        ["g++", *FLAGS, f"./{name}" if name.startswith("-") else name, "-o", "reproducer"]
+    )
+    return [
+        "With a CUDA toolkit and cuDNN 9 installed:",
+        "  C=/usr/local/cuda",
+        f"  {compile_it} -I$C/include -L$C/lib64 -lcudnn -lcudart",
+        "  LD_LIBRARY_PATH=$C/lib64:$LD_LIBRARY_PATH ./reproducer",
+        "With NVIDIA's pip wheels alone, including nvidia-cuda-nvcc-cu12 (or, for CUDA 13, nvidia-cuda-crt):",
+        "  N=$(python3 -c 'import nvidia.cudnn as wheel; print(wheel.__path__[0])')/..",
+        '  export CPATH="$N/cudnn/include:$N/cuda_runtime/include:$N/cuda_nvcc/include:$N/cu13/include"',
+        "  export CPATH=$CPATH:/usr/local/cuda/include  # if a toolkit is to supply crt/",
+        f'  {compile_it} "$N"/cudnn/lib/libcudnn.so.9 "$N"/*/lib/libcudart.so.1?',
+        '  LD_LIBRARY_PATH=$(printf %s: "$N"/*/lib)$LD_LIBRARY_PATH ./reproducer',
+        "",
+        'The section "The cuDNN calls" has the work in question. The rest feeds, checks and watches it.',
+        "It uses the first GPU in CUDA_VISIBLE_DEVICES, and prints the libraries that it really loaded.",
+        f"Exit codes: {Exit.NO_FAULT} no fault; {Exit.FAULT} this fault showed; {Exit.OTHER_FAULT} another "
+        f"fault showed; {Exit.COULD_NOT_RUN} it could not run.",
+    ]

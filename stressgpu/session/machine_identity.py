@@ -1,0 +1,129 @@
+"""Who and where this process is, and whether its machine has rebooted since a run's last event."""
+
+import contextlib
+import hmac
+import os
+import pwd
+import re
+import socket
+import sys
+import time
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+from stressgpu.diagnose.aborted_runs import CLOSELY_SECONDS
+from stressgpu.model.events import Rebooted
+from stressgpu.model.run_origin import Origin
+from stressgpu.report.bundle.text_masking import SECRET_NAME
+from stressgpu.session.external_programs import ask
+
+_MACHINE_ID, _BOOT_ID = Path("/etc/machine-id"), Path("/proc/sys/kernel/random/boot_id")
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
+_ID = re.compile(r"[0-9a-f-]{32,36}")
+_RECORD = re.compile(r"^(reboot|shutdown) .*?(\d{4}-\d\d-\d\dT[\d:]{8}[+-][\d:]{4,5})", re.MULTILINE)
+_RECORDED = ("CUDA_", "CUDNN_", "CUBLAS", "LD_")
+_SHORTEST_SECRET = 8
+_LAST_SECONDS = 5.0
+_SKEW_SECONDS = 5.0  # the system's records are in whole seconds
+_STARTING_SECONDS = 300.0  # from the kernel's start to the record of it
+
+
+def printable(text: str) -> str:
+    """Python keeps bytes that are not UTF-8 as lone surrogates, which JSON cannot hold."""
+    return os.fsencode(text).decode(errors="replace")
+
+
+def _hashed(file: Path, extra: str = "") -> str | None:
+    with contextlib.suppress(OSError):
+        if _ID.fullmatch(text := file.read_text(errors="replace").strip()):
+            return hmac.new(text.encode(), os.fsencode(f"stressgpu {extra}"), "sha256").hexdigest()[:32]
+    return None
+
+
+def _boot() -> str | None:
+    """LXC and nspawn mount an id of their own over it, and a container's restart is no reboot."""
+    with contextlib.suppress(OSError):
+        if _BOOT_ID.stat().st_dev == _BOOT_ID.parent.stat().st_dev:
+            return _hashed(_BOOT_ID)
+    return None
+
+
+def _secrets(everywhere: bool) -> Iterable[str]:
+    secret = {name: text for name, text in os.environ.items() if SECRET_NAME.search(name)}
+    related = (text for name, text in os.environ.items() if name.startswith(_RECORDED) and name not in secret)
+    recorded = "\n".join((*sys.argv[1:], *related))
+    values = (text for text in secret.values() if len(text) >= _SHORTEST_SECRET and not text.startswith("/"))
+    return (text for text in values if everywhere or text in recorded)
+
+
+def current_origin(every_secret: bool = False) -> Origin:
+    """With `every_secret` it is for masking only, and must never be written down."""
+
+    def distinct(names: Iterable[str | None]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(printable, filter(None, names))))
+
+    users = [os.environ.get(name) for name in ("USER", "LOGNAME", "SUDO_USER")]
+    homes = [os.environ.get("HOME"), os.environ.get("SUDO_HOME")]
+    with contextlib.suppress(KeyError):  # usual in a container
+        account = pwd.getpwuid(os.getuid())
+        users, homes = [*users, account.pw_name], [*homes, account.pw_dir]
+    host, node = socket.gethostname(), printable(os.environ.get("SLURMD_NODENAME", "")) or None
+    return Origin(
+        # Machines and containers that were made from one image can share an id.
+        machine=_hashed(_MACHINE_ID, host),
+        boot=_boot(),
+        users=distinct(users),
+        homes=distinct(homes),
+        hosts=distinct((host, os.environ.get("HOSTNAME"), node)),
+        slurm_node=node,
+        secrets=distinct(_secrets(every_secret)),
+    )
+
+
+def is_this_machine(origin: Origin | None) -> bool:
+    """Only where that can be shown. Containers on one machine share its boot."""
+    now = current_origin()
+    return origin is not None and (
+        (origin.machine is not None and origin.machine == now.machine)
+        or (origin.boot is not None and origin.boot == now.boot)
+    )
+
+
+def _booted_at() -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _in_a_container() -> bool:
+    with contextlib.suppress(OSError):
+        return str(Path("/proc/self/ns/pid").readlink()) != _FIRST_PID_NAMESPACE
+    return True
+
+
+def _records() -> list[tuple[str, float]]:
+    """Of boots and shutdowns. A container's would be its own, and not the machine's."""
+    if _in_a_container():
+        return []
+    text, _ = ask(["last", "-x", "--time-format", "iso", "reboot", "shutdown"], _LAST_SECONDS)
+    return [(kind, datetime.fromisoformat(stamp).timestamp()) for kind, stamp in _RECORD.findall(text)]
+
+
+def reboot_after(origin: Origin | None, last_event: float) -> Rebooted | None:
+    """None unless this is the run's machine, and it is shown to have started again soon after."""
+    now = current_origin()
+    if origin is None or not (origin.machine and origin.boot and now.boot):
+        return None
+    if origin.machine != now.machine or origin.boot == now.boot or (booted := _booted_at()) < last_event:
+        return None
+    records = _records()
+    recorded = [at for kind, at in records if kind == "reboot" and at > last_event]
+    first = min([booted, *recorded])
+    if first - last_event > CLOSELY_SECONDS:
+        return None
+    in_order = any(kind == "shutdown" and last_event - _SKEW_SECONDS <= at <= first for kind, at in records)
+    keeps_records = any(at - first < _STARTING_SECONDS for at in recorded)
+    return Rebooted(
+        time=last_event,
+        seconds_later=round(first - last_event, 1),
+        shut_down=in_order or (False if keeps_records else None),
+    )

@@ -1,0 +1,43 @@
+"""Commands that run nothing: they have a report, and a run folder only if one is asked for."""
+
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from stressgpu import __version__
+from stressgpu.diagnose.evidence import Evidence
+from stressgpu.diagnose.verdict import build_report
+from stressgpu.model.events import FORMAT, Event, RunEnded, RunStarted
+from stressgpu.model.report import Report
+from stressgpu.report.files import write_files
+from stressgpu.run.journal import Journal
+from stressgpu.session.machine_identity import current_origin
+
+
+def offline_report(
+    command: str, events: Iterable[Event], out: Path | None, simulated: bool = False
+) -> Report:
+    started = RunStarted(
+        format=FORMAT,
+        version=__version__,
+        command=command,
+        seed=0,
+        simulated=simulated,
+        seconds=0,
+        gpu_workloads=(),
+        host_workloads=(),
+        origin=current_origin(),
+    )
+    evidence, everything = Evidence(), (started, *events, RunEnded(how="finished"))
+    if out is None:
+        for event in everything:
+            evidence.add(replace(event, time=time.time()))
+        return build_report(evidence)
+    with closing(Journal(out, evidence.add)) as journal:
+        for event in everything:
+            journal.record(event)
+    write_files(report := build_report(evidence), evidence.timeline, out)
+    return report

@@ -1,0 +1,245 @@
+"""The checked loop: every output of every call is compared with the answer, then poisoned."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from stressgpu.machine.buffers import Pending, Slots
+from stressgpu.machine.errors import CallFailedError, UnsupportedError, refusals_as_unsupported
+from stressgpu.machine.protocols import Device
+from stressgpu.model.cases import DropoutCase, RnnCase, TensorCase
+from stressgpu.model.seeds import MOST_ROUNDS, ROUNDS_PER_ANCHOR, derive
+from stressgpu.verify.mismatches import MismatchError, fails_pattern_test, in_tensor
+from stressgpu.verify.operands import Operands, poison
+from stressgpu.verify.oracles.base import Oracle, Round
+from stressgpu.verify.oracles.contraction import ContractionOracle
+from stressgpu.verify.oracles.dropout import DropoutOracle
+from stressgpu.verify.oracles.rnn import RnnOracle
+from stressgpu.verify.sizing import operand_bytes
+from stressgpu.verify.work_meter import WorkMeter
+
+_ROUND_SECONDS = 2.0
+_BATCH_SECONDS = 0.02
+
+Rhythm = Callable[["CheckedLoop", float], None]
+
+
+class MisdescribedEngineError(Exception):
+    """An FFT or Winograd engine was held to a direct one's answers. Run the case again."""
+
+
+@dataclass(frozen=True)
+class _Batch:
+    launches: int
+    calls: int
+    verdicts: list[tuple[Slots, Pending]]
+
+
+def run_flat_out(loop: "CheckedLoop", until: float) -> None:
+    """Keeps two batches in flight, so that the GPU never waits for the host."""
+    for submitted in itertools.count(1):
+        started = time.monotonic()
+        loop.submit(loop.batch_size)
+        now = time.monotonic()
+        # From the third on, a submission waits for an earlier batch, and so shows how long one takes.
+        if loop.batch_size == 1 or (submitted > 2 and now - started < _BATCH_SECONDS / 2):
+            loop.batch_size = min(2 * loop.batch_size, loop.operands.ring_size)
+        if now >= until and submitted >= 2:
+            return
+
+
+def _oracle_for(device: Device, case: TensorCase, scratch_limit: int) -> Oracle:
+    if isinstance(case, RnnCase):
+        return RnnOracle(device, case, scratch_limit)
+    if isinstance(case, DropoutCase):
+        return DropoutOracle(device, case, scratch_limit)
+    return ContractionOracle(device, case, scratch_limit)
+
+
+class CheckedLoop:
+    def __init__(self, device: Device, case: TensorCase, room: int, meter: WorkMeter) -> None:
+        self._device, self.meter, self._created = device, meter, time.monotonic()
+        meter.case = case
+        meter.preparing()
+        with meter.waiting():
+            with refusals_as_unsupported():
+                self.oracle = _oracle_for(device, case, max(0, room - operand_bytes(case)))
+            plans = self.oracle.plans
+            self.case = meter.case = plans[0].case
+            scratch = {name: max(plan.scratch[name] for plan in plans) for name in plans[0].scratch}
+            self.operands = Operands(device, self.oracle.inputs, self.oracle.outputs, scratch, room)
+        self.batch_size = 1
+        self._rings = itertools.cycle(self.operands.rings)
+        self._in_flight: deque[_Batch] = deque()
+        self._tolerances: Mapping[str, float] = {}
+        self._round: Round
+
+    def run(
+        self, until: float, rhythm: Rhythm = run_flat_out, steady: bool = False, input_seed: int | None = None
+    ) -> None:
+        """Makes each of the oracle's checks once, and goes on with new inputs until the time is up."""
+        checks, least = self.oracle.checks, (until - self._created) / 2
+        rounds = itertools.starmap(self.oracle.round, self._rounds(input_seed))
+        try:
+            for number, (current, coming) in enumerate(itertools.pairwise(rounds)):
+                # Whole numbers leave the low bits idle, so where there are repeats they get the time.
+                brief = current.check == "anchor" and "repeat" in checks
+                self.oracle.work_ahead(current)
+                if number + 1 < len(checks) or time.monotonic() + _ROUND_SECONDS < until:
+                    self.oracle.work_ahead(coming)
+                with self.meter.waiting():
+                    self._begin(current)
+                if number == 0:
+                    # However long it took to load and compile, the case keeps half of its time.
+                    until = max(until, time.monotonic() + least)
+                self.meter.steady(steady and not brief)
+                if brief:
+                    run_flat_out(self, 0)
+                else:
+                    rhythm(self, min(until, time.monotonic() + _ROUND_SECONDS))
+                self.drain()
+                self.operands.check_untouched(self._round.patterns)
+                if number + 1 >= len(checks) and time.monotonic() >= until:
+                    break
+        except MismatchError as error:
+            found = self._investigated(error)
+            # In an anchor's round, the CPU's sample is of our own kernel's answer, and not of the library's.
+            library_check = "anchor" if self._round.check == "anchor" else "reference"
+            may_be_rounding = (
+                found.mismatch.check == library_check and not found.mismatch.buffer_fails_pattern_test
+            )
+            if (
+                may_be_rounding
+                and found.mismatch.recurs_in_another_buffer is not False
+                and self._device.finds_transform(
+                    self._round.plan, self.operands.shared, self.operands.rings[0]
+                )
+            ):
+                raise MisdescribedEngineError from None
+            raise found from None
+        for plan in self.oracle.plans:
+            plan.close()
+
+    def submit(self, launches: int) -> None:
+        """Queues a batch and its check. Waits only for the batch that last used the same ring."""
+        if len(self._in_flight) == len(self.operands.rings):
+            self._collect()
+        ring = next(self._rings)
+        calls = self._launch(ring, launches)
+        used = [slots.first(launches) for slots in ring.values()]
+        self._in_flight.append(_Batch(launches, calls, [(slots, self._compare(slots)) for slots in used]))
+
+    def drain(self) -> None:
+        while self._in_flight:
+            self._collect()
+
+    def _rounds(self, replayed: int | None) -> Iterator[tuple[Literal["anchor", "repeat"], int]]:
+        """Some faults depend on the data, so a replayed round swaps with the first of its kind."""
+        checks = self.oracle.checks
+        cycle = [*checks, *[checks[-1]] * (ROUNDS_PER_ANCHOR - len(checks))]
+        rounds = range(0 if replayed is None else MOST_ROUNDS)
+        was = next((number for number in rounds if derive(self.case.seed, number) == replayed), None)
+        first = None if was is None else cycle.index(cycle[was % len(cycle)])
+        swapped = {first: was, was: first}
+        for number, check in enumerate(itertools.cycle(cycle)):
+            yield check, derive(self.case.seed, swapped.get(number, number))
+
+    def _begin(self, current: Round) -> None:
+        self._round, self.meter.input_seed = current, current.seed
+        operands, first_use = self.operands, current.plan.calls == 0
+        if first_use or current.check == "anchor":
+            self.meter.steady(False)
+            self.meter.preparing()
+        operands.fill(current.patterns)
+        poison(self._device, operands.expected.values())
+        calls, self._tolerances = 0, {}
+        if current.check == "anchor":
+            self._tolerances = self.oracle.write_answer(current, operands)
+        else:
+            calls = self._launch(operands.expected, 1)
+        try:
+            for slots in operands.expected.values():
+                if (found := self._device.compare(slots, None, current.limit).result()).count:
+                    raise in_tensor(self._device, "range", slots, found, current.limit)
+            self.oracle.confirm_answer(current, operands)
+        except MismatchError:
+            self.meter.checked(calls)
+            raise
+        if calls:
+            self.meter.checked(calls, self.case.flops)
+        elif not first_use:
+            self.meter.expect()
+
+    def _launch(self, outputs: Mapping[str, Slots], launches: int) -> int:
+        plan = self._round.plan
+        before = plan.calls
+        try:
+            plan.launch(self.operands.shared, outputs, launches, self._round.seed)
+        except CallFailedError as failure:
+            # Some refusals come only with the first call. From a plan that has worked, one is a fault.
+            if failure.means_unsupported and plan.calls == 0:
+                raise UnsupportedError(str(failure)) from None
+            raise
+        finally:
+            self.meter.called(plan.calls - before)
+        return plan.calls - before
+
+    def _compare(self, slots: Slots) -> Pending:
+        name = slots.tensor.name
+        return self._device.compare(
+            slots, self.operands.expected[name], self._tolerances.get(name), poison=True
+        )
+
+    def _collect(self) -> None:
+        batch = self._in_flight.popleft()
+        results = [(slots, pending.result()) for slots, pending in batch.verdicts]
+        self.meter.checked(batch.calls, batch.launches * self.case.flops)
+        for slots, found in results:
+            if found.count:
+                name = slots.tensor.name
+                error = in_tensor(self._device, self._round.check, slots, found, self._tolerances.get(name))
+                error.suspects.append(self.operands.expected[name].buffer)
+                raise error
+
+    def _investigated(self, error: MismatchError) -> MismatchError:
+        """Uses the buffers while they exist: were the inputs intact, does it recur, is the memory sound?"""
+        self.meter.preparing()
+        try:
+            while self._in_flight:
+                self._is_wrong(self._collect)
+            if damaged := self._is_wrong(lambda: self.operands.check_untouched(self._round.patterns)):
+                error = damaged
+            elif error.mismatch.check in ("anchor", "repeat"):
+                error.mismatch = replace(error.mismatch, recurs_in_another_buffer=self._recurs(error))
+            if error.suspects:
+                unsound = any(fails_pattern_test(self._device, buffer) for buffer in error.suspects)
+                error.mismatch = replace(error.mismatch, buffer_fails_pattern_test=unsound)
+        except Exception as further:  # nothing that goes wrong now may hide the mismatch
+            error.note = f"While it was being examined: {further}."
+        return error
+
+    def _recurs(self, error: MismatchError) -> bool:
+        suspect = error.suspects[0].allocation
+        clean = (
+            ring
+            for ring in self.operands.rings
+            if all(s.buffer.allocation is not suspect for s in ring.values())
+        )
+        ring = next(clean)
+        poison(self._device, ring.values())
+        self._rings = itertools.cycle([ring])
+        self.submit(1)
+        return self._is_wrong(self._collect) is not None
+
+    @staticmethod
+    def _is_wrong(check: Callable[[], None]) -> MismatchError | None:
+        try:
+            check()
+        except MismatchError as error:
+            return error
+        return None

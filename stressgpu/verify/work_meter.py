@@ -1,0 +1,95 @@
+"""Counts one case's work, and keeps the supervisor's deadline moving."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from stressgpu.model.cases import Case
+from stressgpu.model.events import Event, WorkDone
+
+_BEAT_SECONDS = 0.25
+_REPORT_SECONDS = 1.0
+
+
+class EventSink(Protocol):
+    def emit(self, event: Event) -> None: ...
+
+    def heartbeat(self, case: Case, batch_seconds: float | None) -> None:
+        """Says how long a batch has been seen to take, or None during set-up."""
+
+
+class WorkMeter:
+    """Calls are counted where they are made, and checked calls where their verdict is read."""
+
+    def __init__(self, sink: EventSink, gpu: str | None, workload: str, case: Case) -> None:
+        self.sink, self.gpu, self.workload, self.case = sink, gpu, workload, case
+        self.asked = case  # as it was before it was fitted, or its engine chosen
+        self.input_seed: int | None = None
+        self._calls = self._checked = self._flops = self._bytes = 0
+        self._timed = self._waited = self._slowest = 0.0
+        self._steady, self._preparing = False, True
+        self._reported = self._beaten = self._progressed = time.monotonic()
+
+    def preparing(self) -> None:
+        """What follows may compile, load or compute on the CPU for a long time."""
+        self._preparing = True
+        self.sink.heartbeat(self.case, None)
+
+    def expect(self, seconds: float = 0.0) -> None:
+        """Batches follow, and may be this far apart."""
+        self._preparing, self._slowest = False, max(self._slowest, seconds)
+        self._beaten = self._progressed = time.monotonic()
+        self.sink.heartbeat(self.case, self._slowest)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """The GPU is not under load meanwhile."""
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._waited += time.monotonic() - max(started, self._reported)
+
+    def called(self, calls: int = 1) -> None:
+        self._calls += calls
+
+    def checked(self, calls: int = 1, flops: int = 0, moved: int = 0, seconds: float = 0.0) -> None:
+        """`seconds` is for work that is timed apart from its check."""
+        self._checked += calls
+        self._flops += flops
+        self._bytes += moved
+        self._timed += seconds
+        now = time.monotonic()
+        self._slowest, self._progressed = max(self._slowest, now - self._progressed), now
+        if self._preparing or now - self._beaten >= _BEAT_SECONDS:
+            self.expect()
+        if now - self._reported >= _REPORT_SECONDS:
+            self.report()
+
+    def steady(self, steady: bool = True) -> None:
+        if steady != self._steady:
+            self.report()
+            self._steady = steady
+
+    def report(self) -> None:
+        now = time.monotonic()
+        if self._calls or self._checked:
+            self.sink.emit(
+                WorkDone(
+                    gpu=self.gpu,
+                    workload=self.workload,
+                    case=self.case.label,
+                    op=self.case.op,
+                    dtype=getattr(self.case, "dtype", None),
+                    seconds=self._timed or now - self._reported,
+                    calls=self._calls,
+                    checked_calls=self._checked,
+                    flops=self._flops,
+                    bytes=self._bytes,
+                    steady=self._steady,
+                    waited=round(self._waited, 4),
+                )
+            )
+        self._calls = self._checked = self._flops = self._bytes = 0
+        self._timed, self._waited, self._reported = 0.0, 0.0, now

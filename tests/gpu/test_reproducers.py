@@ -1,0 +1,76 @@
+"""The C++ files on a real GPU. One test needs the system to have cuDNN 9.14 beside ours."""
+
+import asyncio
+import json
+
+import msgspec
+import pytest
+
+from stressgpu.machine.cudnn_copies import installed_copies
+from stressgpu.model.cases import (
+    ConvBackwardData,
+    ConvBackwardFilter,
+    ConvForward,
+    CudnnCase,
+    DropoutCase,
+    RnnCase,
+)
+from stressgpu.model.machine import MIB, RealSpec
+from stressgpu.model.repro import HANDLE_TEST_CONV
+from stressgpu.model.trials import Conditions, Setup
+from stressgpu.report.reproducers import source
+from stressgpu.run.supervisor import Supervisor
+from stressgpu.triage.compile_and_run import try_file
+from stressgpu.workloads.network_layers import convolution
+from tests.support.paths import ROOT
+from tests.support.reproducer_builds import mismatch, reproducer, status
+
+pytestmark = pytest.mark.gpu
+
+SIZES = {"input_size": 96, "hidden_size": 192, "lengths": (24, 24, 17, 3), "layers": 2, "dropout": 0.3}
+CASES = [
+    *(
+        convolution(kind, dtype, (8, 32, 16, 16), 64, api=api, layout=layout)
+        for kind in (ConvForward, ConvBackwardData, ConvBackwardFilter)
+        for api in ("legacy", "graph")
+        for dtype, layout in (("fp32", "nchw"), ("fp16", "nhwc"))
+    ),
+    RnnCase(dtype="fp32", cell="lstm", bidirectional=True, **SIZES),
+    RnnCase(dtype="fp16", cell="gru", rebuild="descriptors", **SIZES),
+    DropoutCase(dtype="fp32", elements=2**20, rate=0.5, rebuild="handle"),
+]
+
+
+def tried(folder, described, copy=None):
+    (file := folder / "01.cpp").write_text(source(described, False, None))
+    supervisor = Supervisor(RealSpec(copy or installed_copies()[0]), print, str(folder))
+    return asyncio.run(try_file(supervisor, file, described, 300))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.label)
+def test_a_healthy_gpu_shows_no_fault(case, tmp_path):
+    result = tried(tmp_path, reproducer(case, mismatch("repeat"), calls=20))
+    assert result.outcome == "no-fault", result.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "conditions"),
+    [
+        ("INTERNAL_ERROR", Conditions(as_a_program=True, leave_free=400 * MIB)),
+        ("NOT_INITIALIZED", Conditions(as_a_program=True, setup=Setup(forked=True))),
+        ("EXECUTION_FAILED", Conditions(setup=Setup(variables=(("CUDA_FORCE_PTX_JIT", "1"),)))),
+    ],
+)
+def test_a_condition_provokes_its_status(name, conditions, tmp_path):
+    result = tried(tmp_path, reproducer(HANDLE_TEST_CONV, status(name, None, conditions=conditions)))
+    assert result.outcome == "fault-shown", result.detail
+
+
+def test_the_large_3d_case_is_wrong_with_9_14_and_right_with_ours(tmp_path):
+    old = next((copy for copy in installed_copies()[1:] if "libcudnn.so.9.14" in copy.library), None)
+    if old is None:
+        pytest.skip("no cuDNN 9.14 is installed beside ours")
+    saved = json.loads((ROOT / "docs/cases/cudnn-9.14-large-3d.json").read_bytes())
+    described = reproducer(msgspec.convert(saved["case"], CudnnCase))
+    results = [tried(tmp_path, described, copy) for copy in (old, None)]
+    assert [result.outcome for result in results] == ["fault-shown", "no-fault"], results

@@ -1,0 +1,93 @@
+"""The Python API, as a script or a notebook calls it."""
+
+import inspect
+import json
+import pkgutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import psutil
+import pytest
+import typer
+
+import stressgpu
+from stressgpu import _api
+from stressgpu.cli import app
+from tests.support.cli_runner import is_alive, wait_until
+from tests.support.paths import ROOT
+
+
+@pytest.mark.parametrize("name", ["burn", "doctor", "repro", "explain"])
+def test_every_option_of_a_command_is_an_argument_of_its_function(name):
+    options = {option.name for option in typer.main.get_command(app).commands[name].params}
+    arguments = set(inspect.signature(getattr(stressgpu, name)).parameters)
+    assert arguments - {"quiet", "text"} == options - {"json", "list_recipes"}
+
+
+def test_a_burn_from_a_thread_returns_the_report_that_it_stored(tmp_path, capsys):
+    options = {"workloads": ["cores", "gemm"], "gpus": 0, "seed": 0, "strict": True, "simulate": "healthy"}
+    with ThreadPoolExecutor() as threads:
+        report = threads.submit(stressgpu.burn, 0.001, out=tmp_path / "-a run", **options).result()
+    assert isinstance(report, stressgpu.Report)
+    assert (report.verdict, report.exit_code, report.seed, len(report.gpus)) == ("pass", 0, 0, 1)
+    assert [each.name for each in report.gpus[0].workloads if each.status == "ok"] == ["cores", "gemm"]
+    assert json.loads(msgspec.json.encode(report)) == json.loads(
+        (tmp_path / "-a run/report.json").read_text()
+    )
+    assert "SIMULATED" in capsys.readouterr().err
+
+
+def test_a_fault_is_a_verdict_and_no_exception(tmp_path, capsys):
+    report = stressgpu.doctor(simulate="driver-state", gpus=0, out=tmp_path / "run", quiet=True)
+    assert (report.verdict, report.findings[0].cause) == ("software", "driver-state")
+    assert capsys.readouterr() == ("", "")
+
+
+def test_explain_reads_text_and_repro_reads_a_path():
+    text = "NVRM: Xid (PCI:0000:01:00): 79, pid=1, GPU has fallen off the bus."
+    assert stressgpu.explain(text=text.encode()).findings[0].cause == "gpu-lost"
+    [case] = stressgpu.repro(ROOT / "tests/data/logs/conv3d-large.log", dry_run=True).cases
+    assert case.input == (1, 16, 124, 1282, 722)
+
+
+def test_a_wrong_call_raises_its_message():
+    with pytest.raises(stressgpu.UsageError, match=r"^--minutes must be from 0\.001"):
+        stressgpu.burn(0)
+    with pytest.raises(stressgpu.UsageError, match="a file or `text`"):
+        stressgpu.explain()
+    for text in ("a\0b", "cuDNN error\n" * 20_000):
+        with pytest.raises(stressgpu.UsageError, match=r"explain\(text="):
+            stressgpu.explain(text)
+
+
+def test_arguments_become_a_command_to_which_a_report_can_add_its_seed():
+    options = {"under": [], "fail_fast": 1, "dry_run": 0, "seed": 0, "gpus": [], "out": b"a", "tries": None}
+    words = ["repro", "./-log", "--json", "--fail-fast", "--seed=0", "--gpus=", "--out=a"]
+    assert _api._words("repro", "-log", options) == words
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_burn_ends_with_its_caller(tmp_path, ending):
+    script = "import stressgpu, sys; stressgpu.burn(workloads='host', simulate='healthy', out=sys.argv[1])"
+    journal = tmp_path / "journal.jsonl"
+    with subprocess.Popen(
+        [sys.executable, "-c", script, tmp_path], cwd=ROOT, stderr=subprocess.PIPE
+    ) as caller:
+        try:
+            wait_until(lambda: journal.exists() and "trial-started" in journal.read_text(), "the burn")
+            processes = psutil.Process(caller.pid).children(recursive=True)
+        finally:
+            caller.send_signal(ending)
+        said = caller.stderr.read()
+    wait_until(lambda: not any(map(is_alive, processes)), "its processes to end")
+    if ending == signal.SIGINT:
+        assert b"KeyboardInterrupt" in said
+        assert json.loads((tmp_path / "report.json").read_text())["verdict"] == "incomplete"
+
+
+def test_no_module_has_the_name_of_a_public_function():
+    """Importing such a module would replace the function."""
+    assert not {module.name for module in pkgutil.iter_modules(stressgpu.__path__)} & set(stressgpu.__all__)

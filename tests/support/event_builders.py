@@ -1,0 +1,107 @@
+"""Hand-built journals."""
+
+from msgspec.structs import replace
+
+from stressgpu.diagnose.evidence import Evidence
+from stressgpu.diagnose.verdict import build_report
+from stressgpu.model import events
+from stressgpu.model.installation import Installation
+from stressgpu.model.machine import GIB, Gpu
+from stressgpu.model.trials import Conditions
+
+CUDNN = "/opt/ours/libcudnn.so.9"
+START = 1_700_000_000.0
+FINISHED = events.RunEnded(how="finished")
+
+
+def card(index=0, **changes):
+    gpu = Gpu(
+        uuid=f"GPU-{index}",
+        index=index,
+        name="Test GPU",
+        capability=90,
+        multiprocessors=100,
+        total_bytes=100 * GIB,
+        process_bytes=GIB // 2,
+        call_flops=10**12,
+        power_limit_watts=300.0,
+        link_width=16,
+        link_generation=4,
+    )
+    return replace(gpu, **changes)
+
+
+def installed(**facts):
+    return events.InstallationInspected(installation=Installation(**facts))
+
+
+def worked(gpu, workload, **changes):
+    work = events.WorkDone(
+        gpu=gpu, workload=workload, case="small", op=workload, seconds=1.0, calls=300, checked_calls=300
+    )
+    return replace(work, **changes)
+
+
+def trial(gpu, workload, *inside):
+    return [
+        events.TrialStarted(gpu=gpu, workload=workload, seconds=1.0, conditions=Conditions()),
+        *inside,
+        events.TrialEnded(gpu=gpu, workload=workload, seconds=1.0),
+    ]
+
+
+def memory_covered(gpu, gib):
+    return [
+        events.CoverageReached(gpu=gpu, what="free-memory", reached=int(gib * GIB), of=int(gib * GIB / 0.95)),
+        events.CoverageReached(gpu=gpu, what="total-memory", reached=int(gib * GIB), of=100 * GIB),
+    ]
+
+
+def journal(*extra, gpus=None, planned=("conv",), idle=(), end=FINISHED, **options):
+    """A run in which every planned workload checks something, but for the (gpu, workload) pairs in `idle`."""
+    gpus = (card(0), card(1)) if gpus is None else tuple(gpus)
+    started = events.RunStarted(
+        format=events.FORMAT,
+        version="0",
+        command="burn",
+        seed=7,
+        simulated=False,
+        seconds=60,
+        gpu_workloads=planned,
+        host_workloads=("host",),
+    )
+    lines = [replace(started, **options), events.GpusFound(gpus=gpus, driver="1", cudnn=CUDNN)]
+    for pair in [*((gpu.uuid, name) for gpu in gpus for name in planned), (None, "host")]:
+        if pair not in idle:
+            lines += trial(*pair, worked(*pair))
+    return [*lines, *extra, *filter(None, [end])]
+
+
+def evidence_of(lines):
+    """An event's own time counts from the start of the run. One with none follows the last at once."""
+    evidence, now = Evidence(), 0.0
+    for event in lines:
+        now = event.time or now
+        evidence.add(replace(event, time=START + now))
+    return evidence
+
+
+def judged(lines):
+    return build_report(evidence_of(lines))
+
+
+def report_of(*extra, **options):
+    return judged(journal(*extra, **options))
+
+
+def verdicts(report):
+    """Of each GPU, and then of the host."""
+    return [part.verdict for part in (*report.gpus, report.host)]
+
+
+def causes(report):
+    return [finding.cause for finding in report.findings]
+
+
+def answer(report):
+    return report.verdict, *causes(report)

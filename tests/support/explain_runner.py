@@ -1,0 +1,32 @@
+"""Runs `explain` on a text, in this process."""
+
+import io
+import json
+
+from stressgpu.explainer.reading import read_facts
+from stressgpu.model.events import TextRead
+from stressgpu.readers.text_lines import read_lines
+from stressgpu.session.offline_report import offline_report
+from tests.support.paths import SAMPLES
+
+REPORTS = json.loads((SAMPLES / "reports/index.json").read_bytes())
+
+
+def facts_in(text):
+    return read_facts(read_lines(io.BytesIO(text if isinstance(text, bytes) else text.encode())))
+
+
+def explained(text):
+    return offline_report("explain", [TextRead(facts=facts_in(text))], None)
+
+
+def causes(report):
+    return [finding.cause for finding in report.findings]
+
+
+def answer(report):
+    return report.verdict, [(finding.cause, finding.confidence) for finding in report.findings]
+
+
+def shown(report):
+    return {fact.name: fact.value for fact in report.facts}

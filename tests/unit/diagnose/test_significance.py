@@ -1,0 +1,105 @@
+"""That a fault "went away" is a statistical claim, and triage looks at it again after every try."""
+
+import functools
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from stressgpu.diagnose.experiment_results import chance_of_no_failure
+from stressgpu.model.events import ExperimentRan, InvestigationStarted
+from tests.support.event_builders import report_of
+from tests.support.fault_builders import seen, status
+
+BLOCKS = (3, 3, 6, *[12] * 49)  # five minutes of the shortest tries
+CONTROLS = np.arange(1, 13)
+RATES = np.concatenate([np.geomspace(0.001, 0.05, 30), np.linspace(0.06, 1, 95)])
+MOST_FAILURES = 24  # more than this are counted as a false claim, which can only overstate the risk
+
+
+def exact(failures, tries, control_tries):
+    return Fraction(math.comb(tries, failures), math.comb(tries + control_tries, failures))
+
+
+def compared(*steps, controls=1, change="copy"):
+    """The report's row for the change. Each step is (name, tries, failures), and perhaps calls."""
+    lines = [*seen(status()), InvestigationStarted(inquiry=1, fault=status(), controls=controls)]
+    for name, tries, failures, *calls in steps:
+        counts = {"tries": tries, "failures": failures, "calls": calls[0] if calls else tries}
+        lines.append(ExperimentRan(inquiry=1, change=name, description=name, gpu="GPU-0", **counts))
+    return next(each for each in report_of(*lines).experiments if each.change == change)
+
+
+def test_the_chance_is_fishers_exact_one():
+    for tries in (1, 2, 3, 6, 12, 48, 600):
+        for control_tries in (0, 1, 3, 12, 600):
+            for failures in range(min(tries, 48) + 1):
+                expected = float(exact(failures, tries, control_tries))
+                found = chance_of_no_failure(failures, tries, control_tries)
+                assert math.isclose(found, expected, rel_tol=1e-12), (failures, tries, control_tries)
+
+
+@pytest.mark.parametrize("controls", [1, 2, 5, 12])
+@pytest.mark.parametrize(("tries", "control_tries"), [(6, 3), (6, 6), (12, 7), (24, 24), (120, 120)])
+def test_a_change_passes_below_one_in_a_hundred_corrected_for_the_controls(tries, control_tries, controls):
+    for failures in range(1, min(tries, 12) + 1):
+        row = compared(("copy", control_tries, 0), ("nothing", tries, failures), controls=controls)
+        p = exact(failures, tries, control_tries)
+        assert row.p == pytest.approx(float(p))
+        assert row.outcome == ("passes" if p < Fraction(1, 100 * controls) else "undecided"), failures
+
+
+@pytest.mark.parametrize(
+    ("steps", "outcome"),
+    [
+        ([("nothing", 12, 12), ("copy", 24, 0), ("nothing", 12, 1)], "passes"),
+        ([("nothing", 12, 12), ("copy", 24, 0), ("nothing", 12, 0)], "undecided"),
+        ([("copy", 0, 0), ("nothing", 12, 12), ("copy", 24, 0)], "undecided"),
+        ([("copy", 24, 0), ("again", 24, 24), ("nothing", 3, 1)], "undecided"),
+        ([("copy", 240, 0), ("nothing", 24, 24), ("copy", 1, 1)], "fails"),
+        ([("copy", 24, 0, 24), ("nothing", 24, 24, 24_000)], "undecided"),
+        ([("copy", 1, 0, 24_000), ("nothing", 24, 24, 24)], "undecided"),
+    ],
+    ids=[
+        "interleaved",
+        "went-anyway",
+        "only-announced",
+        "search-left-out",
+        "one-failure",
+        "few-calls",
+        "one-try",
+    ],
+)
+def test_only_a_fair_comparison_passes(steps, outcome):
+    assert compared(*steps).outcome == outcome
+
+
+@functools.cache
+def false_claims():
+    """By rate and number of controls: the exact chance that a change which does nothing ever passes."""
+    rate = RATES[:, None, None]
+    # By whether the baseline has failed since the change's first try, rate, controls and its failures.
+    alive = np.zeros((2, len(RATES), len(CONTROLS), MOST_FAILURES + 1))
+    alive[0, :, :, 0] = 1
+    claimed, tries, control_tries = np.zeros(alive.shape[1:3]), 0, 0
+    for is_baseline in (turn for block in BLOCKS for turn in [True] * block + [False] * block):
+        failed, alive = alive * rate, alive * (1 - rate)
+        if is_baseline:
+            alive[int(control_tries > 0), :, :, 1:] += failed.sum(axis=0)[:, :, :-1]
+            claimed += failed.sum(axis=0)[:, :, -1]
+        tries, control_tries = tries + is_baseline, control_tries + (not is_baseline)
+        p = [
+            chance_of_no_failure(min(count, tries), tries, control_tries)
+            for count in range(MOST_FAILURES + 1)
+        ]
+        passes = np.array(p) < 0.01 / CONTROLS[:, None]
+        claimed += (alive[1] * passes).sum(axis=2)
+        alive[1] *= ~passes
+    return claimed
+
+
+@pytest.mark.parametrize("controls", CONTROLS.tolist())
+def test_looking_after_every_try_does_not_let_a_useless_change_pass_too_often(controls):
+    by_rate = false_claims()[:, controls - 1]
+    assert 0.001 / controls < by_rate.max() < 0.01 / controls, f"at a rate of {RATES[by_rate.argmax()]:.3f}"

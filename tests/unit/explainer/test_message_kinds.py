@@ -1,0 +1,285 @@
+"""Each kind of message, version conflict and remark that `explain` reads, and their near misses."""
+
+import pytest
+
+from stressgpu.explainer.ranking import cause_weights, proven_causes
+from stressgpu.explainer.reading.message_patterns import MESSAGES
+from stressgpu.explainer.reading.symptom_patterns import REMARKS
+from stressgpu.model.causes import SIDES
+from tests.support.explain_runner import answer, causes, explained, facts_in, shown
+
+NO_HANDLE = "Could not create cudnn handle: CUDNN_STATUS_NOT_INITIALIZED\n"
+INTERNAL = "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR\n"
+EXECUTION = "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED\n"
+ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered\n"
+LAUNCH = "RuntimeError: CUDA error: unspecified launch failure\n"
+UNKNOWN = "failed call to cuInit: CUDA_ERROR_UNKNOWN: unknown error\n"
+FULL = "| N/A 40C P0 135W / 700W | 11000MiB / 11178MiB | 2% Default |\n"
+IDLE = FULL.replace("11000", "0")
+XID = "Jan 12 03:04:05 node7 kernel: [ 812.100200] NVRM: Xid (PCI:0000:3b:00): {}, pid=41, name=python\n"
+ECC = "Ecc Errors\n Volatile\n  DRAM Uncorrectable : {}\n Aggregate\n  DRAM Uncorrectable : {}\n"
+
+SHOWN = {
+    "gpu-memory-exhausted": [
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB.",
+        "ResourceExhaustedError: OOM when allocating tensor with shape[64,3] by allocator GPU_0_bfc",
+        "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 4096 bytes.",
+        "cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 1,024 bytes",
+        "ResourceExhaustedError: Out of memory error on GPU 0. Cannot allocate 2.0GB memory",
+        "[ONNXRuntimeError] : 1 : FAIL : CUDA failure 2: out of memory ; GPU=0",
+        "THCudaCheck FAIL file=THCStorage.cu line=58 error=2 : out of memory",
+        "The training does not work\nRuntimeError: CUDA out of memory.",
+        NO_HANDLE + "Memory usage: 9175040 bytes free, 8589934592 bytes total.",
+        INTERNAL + FULL,
+    ],
+    "library-missing": [
+        "ImportError: libcudnn.so.8: cannot open shared object file: No such file or directory",
+        "Could not locate zlibwapi.dll. Please make sure it is in your library path!",
+        "Unable to load any of {libcudnn_ops.so.9.1.0, libcudnn_ops.so.9}",
+        "PreconditionNotMetError: Cannot load cudnn shared library. Cannot invoke method cudnnGetVersion.",
+        "Could not load dynamic library 'libcudnn.so.8'; dlerror: libcudnn.so.8: cannot open shared object",
+        "CUDNN error(1008)",
+    ],
+    "library-mismatch": [
+        "cuDNN version incompatibility: PyTorch was compiled  against (9, 8, 0) but found runtime version "
+        "(9, 5, 1).",
+        "Could not load library libcudnn_cnn_train.so.8. Error: /lib/libcudnn_cnn_train.so.8: undefined "
+        "symbol: _ZN5cudnn3cnn",
+        "RuntimeError: cuDNN error: CUDNN_STATUS_VERSION_MISMATCH",
+        "Could not load library cudnn_cnn_infer64_8.dll. Error code 127",
+        NO_HANDLE + "torch 2.1.0+cu118\nnvidia-cudnn-cu12 8.9.2.26",
+    ],
+    "driver-mismatch": [
+        "Failed to initialize NVML: Driver/library version mismatch",
+        "CUDARuntimeError: cudaErrorInsufficientDriver: CUDA driver version is insufficient",
+        "Error 804: forward compatibility was attempted on non supported HW",
+        NO_HANDLE + "CUDA 10.1, driver 410.104",
+        NO_HANDLE + "Driver Version: 535.54.03 CUDA Version: 12.2\nnvidia-cudnn-cu13==9.19.0.56",
+    ],
+    "arch-unsupported": [
+        "CUDA error: no kernel image is available for execution on the device",
+        "GeForce RTX 3090 with CUDA capability sm_86 is not compatible with the current PyTorch",
+        EXECUTION + "RTX 2080 Ti, CUDA 9.1, cuDNN 7.0.5",
+        EXECUTION + "GTX 1080, nvidia-cudnn-cu12==9.19.0.56",
+        EXECUTION + "CUDA_FORCE_PTX_JIT=1",
+        EXECUTION + "NVIDIA GeForce RTX 5090, torch 2.5.1+cu124",
+    ],
+    "driver-state": [UNKNOWN + "It starts after the laptop wakes.", "Error 802: system not yet initialized"],
+    "fork-after-init": ['File "multiprocessing/pool.py", line 1\nCUDA error: initialization error'],
+    "watchdog-timeout": ["CUDA_ERROR_LAUNCH_TIMEOUT: the launch timed out and was terminated"],
+    "tensor-too-large": [
+        "Number of elements was larger than representable by 32-bit output type",
+        "Expected canUse32BitIndexMath(input) to be true, but got false.",
+        "x = torch.randn(64, 64, 1024, 1024)\nRuntimeError: cuDNN error: CUDNN_STATUS_NOT_SUPPORTED.",
+    ],
+    "application-bug": [
+        "CUDA error: device-side assert triggered",
+        "thread: [1,0,0] Assertion `srcIndex < srcSelectDimSize` failed.\nCUBLAS_STATUS_ALLOC_FAILED",
+        "Input type (torch.FloatTensor) and weight type (torch.cuda.FloatTensor) should be the same",
+    ],
+    "jit-cache": ["mkdir: /home/user/.nv/ComputeCache: Permission denied\n" + INTERNAL],
+    "gpu-memory-fault": [
+        XID.format(48),
+        XID.format(95) + "CUDA out of memory",
+        "CUDA error: uncorrectable ECC error encountered",
+        ECC.format(2, 2),
+        "Remapped Rows\n Remapping Failure Occurred : Yes",
+    ],
+    "gpu-lost": [
+        LAUNCH + XID.format(79),
+        "Unable to determine the device handle for GPU0: Error",
+        "pynvml.NVMLError_GpuIsLost: GPU is lost",
+    ],
+    "pcie": [XID.format(74)],
+    "thermal": ["HW Slowdown : Active\n HW Thermal Slowdown : Active\n HW Power Brake Slowdown : Not Active"],
+    "power": ["HW Thermal Slowdown : Not Active\n HW Power Brake Slowdown : Active"],
+}  # fmt: skip
+SUGGESTED = {
+    "gpu-memory-exhausted": [
+        INTERNAL + FULL + IDLE,
+        EXECUTION + "With a smaller batch size it works.",
+        "RuntimeError: Unable to find a valid cuDNN algorithm to run convolution",
+    ],
+    "cudnn-bug": [
+        ILLEGAL + "It works with torch.backends.cudnn.enabled = False.",
+        "The convolution gives wrong results. Downgrading to cuDNN 9.8 fixes it.",
+    ],
+    "application-bug": [
+        XID.format(31),
+        "cupy.cuda.cudnn.CuDNNError: CUDNN_STATUS_BAD_PARAM",
+        "CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error",
+        "CUDA error: operation not permitted when stream is capturing",
+    ],
+    "driver-state": [UNKNOWN, XID.format(119)],
+    "jit-cache": [INTERNAL + "It works with sudo."],
+    "watchdog-timeout": [LAUNCH + "Windows 10, and the card also drives the display."],
+    "gpu-compute-fault": [ILLEGAL + "One of the four GPUs fails.", LAUNCH + "The fault follows the card."],
+    "gpu-memory-fault": [XID.format(63), ILLEGAL + "cuda_memtest reports errors."],
+    "power": [
+        "My PC just shuts off in the middle of training.",
+        "It crashes and reboots the server.",
+        LAUNCH + "With a power limit of 250 W it is stable.",
+    ],
+    "thermal": [LAUNCH + "The GPU reaches 94 °C.", LAUNCH + "The fans do not spin."],
+    "pcie": ["pcieport 0000:00:03.0: PCIe Bus Error: severity=Uncorrected (Fatal), type=Transaction Layer"],
+    "host-fault": ["mce: [Hardware Error]: Machine check events logged", "It segfaults. Ryzen 7 1700X."],
+    "gpu-lost": [LAUNCH + "dmesg shows Xid 79.", "The GPU has fallen off the bus.", "My GPU is lost."],
+    "driver-mismatch": ["It is the usual driver/library version mismatch."],
+}  # fmt: skip
+
+
+def cases(table):
+    return pytest.mark.parametrize(
+        ("cause", "text"), [(cause, text) for cause, texts in table.items() for text in texts]
+    )
+
+
+@cases(SHOWN)
+def test_positive_evidence_names_a_side(cause, text):
+    report = explained(text)
+    assert (report.verdict, causes(report)[0]) == (SIDES[cause], cause)
+
+
+@cases(SUGGESTED)
+def test_a_hint_orders_the_causes_and_names_no_side(cause, text):
+    report = explained(text)
+    assert (report.verdict, answer(report)[1][0]) == ("inconclusive", (cause, "possible"))
+
+
+@pytest.mark.parametrize(
+    "aside",
+    [
+        "It is not out of memory.",
+        "This isn't a CUDA out of memory error.",
+        "I never get CUDA_ERROR_OUT_OF_MEMORY, and CUDA out of memory is not the problem.",
+        "There is no Xid 79 in dmesg, and the GPU has not fallen off the bus.",
+        "The card is not overclocked and is not overheating.",
+        "Rebooting does not help. A smaller batch size didn't fix it.",
+        "The server gets a reboot every Sunday.",
+        "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.",
+        '  212     raise RuntimeError(\n  213         "Cannot re-initialize CUDA in forked subprocess."',
+        'if "CUDA out of memory" in str(e):',
+        "Could not load dynamic library 'libnvinfer.so.7'; dlerror: libnvinfer.so.7: cannot open",
+        "OSError: Error 22: invalid argument. The executor failed: unknown error",
+        "Plan failed with a cudnnException: CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: cudnnFinalize "
+        "Descriptor Failed cudnn_status: CUDNN_STATUS_NOT_SUPPORTED (Triggered internally.)",
+        "GPU Current Temp : 41 C\nGPU Shutdown Temp : 98 C\nGPU Max Operating Temp : 93 C\n"
+        + ECC.format(0, 0),
+        XID.format(45),
+    ],
+)
+def test_what_is_denied_quoted_or_routine_changes_nothing(aside):
+    assert answer(explained(f"{LAUNCH}{aside}")) == answer(explained(LAUNCH))
+    assert answer(explained(aside)) == ("incomplete", [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        NO_HANDLE + "CUDA 11.8, driver 470.82.01",
+        NO_HANDLE + "Memory usage: 7000000000 bytes free, 8589934592 bytes total.",
+        ILLEGAL + FULL,
+        ILLEGAL + "x = torch.randn(64, 64, 256, 256)",
+        ILLEGAL + "Could not load dynamic library 'libcudart.so.11.0'",
+        EXECUTION + "RTX 4090, CUDA 11.3",
+        EXECUTION + "GTX 1080, cuDNN 9.10.2",
+        EXECUTION + "Tesla K80, cuDNN 7.6.5, CUDA 10.1",
+        EXECUTION + "RTX 3090, torch 2.1.0\nCuda compilation tools, release 10.1",
+        "CUDA error: initialization error",
+        "Could not load dynamic library 'libcudnn.so.8'\nKeyError: 'image'\n" + NO_HANDLE,
+        "The admin mentioned an uncorrectable ECC error encountered last week.",
+        "It printed NVRM: Xid 48 once.",
+        "No CUDA GPUs are available. A reboot fixes it.",
+        "CUDNN error executing cudnnConvolutionForward(s_.handle)",
+    ],
+)
+def test_a_near_miss_names_no_side(text):
+    assert explained(text).verdict == "inconclusive"
+
+
+def test_no_driver_is_no_fault():
+    report = explained("RuntimeError: Found no NVIDIA driver on your system.")
+    assert (report.verdict, causes(report)[0]) == ("incomplete", "no-gpu")
+
+
+@pytest.mark.parametrize("doubt", ["It happens at random.", "CUDA out of memory"])
+def test_nothing_is_certain_beside_a_rival_or_in_an_erratic_failure(doubt):
+    assertion = "thread: [1,0,0] Assertion `t < n_classes` failed.\n"
+    assert answer(explained(assertion))[1] == [("application-bug", "certain")]
+    assert answer(explained(assertion + doubt))[1][0] == ("application-bug", "likely")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [(ECC.format(0, 3), "Uncorrectable : 3"), ('CUDA_VISIBLE_DEVICES=""', "hides every GPU")],
+)
+def test_something_amiss_with_no_failure_is_a_warning(text, words):
+    report = explained(text)
+    assert (report.findings, [words in warning.message for warning in report.warnings]) == ([], [True])
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "call"),
+    [
+        ("CUDNN failure 3: CUDNN_STATUS_BAD_PARAM ; expr=cudnnCreate(&h);", "BAD_PARAM", "cudnnCreate"),
+        ("CUDNN_STATUS_BAD_PARAM\nin cuda_dnn.cc(1): 'cudnnRNNForward( h)'", "BAD_PARAM", "cudnnRNNForward"),
+        (
+            "line 9, in cupy.cuda.cudnn.convolutionForward\nline 7, in cupy.cuda.cudnn.check_status\n"
+            "cupy.cuda.cudnn.CuDNNError: CUDNN_STATUS_EXECUTION_FAILED",
+            "EXECUTION_FAILED", "cudnnConvolutionForward",
+        ),
+        (
+            "CUDNN error(8), CUDNN_STATUS_EXECUTION_FAILED.\n [Hint: 'CUDNN_STATUS_EXECUTION_FAILED'. Unlike "
+            "CUDNN_STATUS_ALLOC_FAILED, cudnnCreate() did not fail.] (at conv.cu:1)",
+            "EXECUTION_FAILED", None,
+        ),
+        (
+            "I! CuDNN (v7605) function cudnnSetDropoutDescriptor() called:\ni!     seed: type=int; val=1;\n\n"
+            "I! CuDNN (v7605) function cudnnGetErrorString() called:\ni!     status: type=int; val=8;\n",
+            "EXECUTION_FAILED", "cudnnSetDropoutDescriptor",
+        ),
+        (
+            "E! CuDNN (v8907) function cudnnBackendFinalize() called:\n"
+            "e!         Error: CUDNN_STATUS_BAD_PARAM; Reason: finalize_internal()\n"
+            "E! CuDNN (v8907) function cudnnBackendExecute() called:\n"
+            "I! CuDNN (v8907) function cudnnSetStream() called:\n"
+            "e!         Error: CUDNN_STATUS_MAPPING_ERROR; Reason: plan.execute()\n",
+            "MAPPING_ERROR", "cudnnBackendExecute",
+        ),
+    ],
+    ids=["onnx-runtime", "tensorflow", "cupy", "paddle", "cudnn-7", "cudnn-8"],
+)  # fmt: skip
+def test_the_status_and_its_call(text, status, call):
+    assert [(each.status, each.call) for each in facts_in(text).failures] == [
+        (f"CUDNN_STATUS_{status}", call)
+    ]
+
+
+def test_an_environment_dump_gives_what_the_program_uses_and_no_secret():
+    report = explained(
+        "PyTorch version: 2.4.1\nCUDA used to build PyTorch: 12.1\nCUDA runtime version: 11.5.119\n"
+        "GPU 0: NVIDIA A100-SXM4-80GB\nNvidia driver version: 550.54.15\n[pip3] nvidia-cudnn-cu12==9.1.0.70\n"
+        "HF_TOKEN=hf_secret\nLD_LIBRARY_PATH=/opt/CUDA/lib64\n"
+    )
+    assert shown(report) == {
+        "GPU": "A100 (compute capability 8.0)",
+        "driver": "550.54.15",
+        "CUDA": "12.1",
+        "cuDNN": "9.1.0",
+        "framework": "PyTorch 2.4.1",
+        "variable": "LD_LIBRARY_PATH=/opt/CUDA/lib64",
+    }
+
+
+def test_kernel_log_lines_are_counted_by_card():
+    facts = facts_in(XID.format(48) * 3 + XID.format(13).replace("3b", "5e"))
+    assert [(each.xid, each.pci_address, each.count) for each in facts.kernel_log] == [
+        (48, "0000:3b:00", 3), (13, "0000:5e:00", 1),
+    ]  # fmt: skip
+
+
+def test_every_kind_that_is_read_has_a_meaning_and_every_weight_a_cause():
+    tables = cause_weights.SYMPTOMS | cause_weights.HINTS
+    unused = {*MESSAGES, *REMARKS} - {*tables, *proven_causes._MEANINGS, *proven_causes._READINGS}
+    assert unused == {"host-out-of-memory", "python-error"}  # which are no causes of ours
+    assert {cause for table in tables.values() for cause in table} == set(SIDES) - {"unexplained"}

@@ -1,0 +1,265 @@
+"""What the workloads ask for, and how it is cut down to a GPU."""
+
+import itertools
+import math
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stressgpu.machine.errors import NoRoomError, UnsupportedError
+from stressgpu.model.cases import ConvCase, DropoutCase, GemmCase, MemoryCase, RnnCase, TensorCase
+from stressgpu.model.machine import GIB, MIB
+from stressgpu.model.trials import Trial
+from stressgpu.verify import memory
+from stressgpu.verify.sizing import fit, flops_limit, operand_bytes, require_type, usable_bytes
+from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS
+from stressgpu.workloads.base import DoesNotApplyError, WorkloadSettings
+from tests.support.devices import Tape, open_device
+from tests.support.event_builders import card
+
+WORKLOADS = {workload.name: workload for workload in (*GPU_WORKLOADS, *HOST_WORKLOADS)}
+FLOATS = {"bf16", "fp16", "tf32", "fp32", "fp64"}
+DIRECTIONS = {"conv-forward", "conv-backward-data", "conv-backward-filter"}
+APIS, LAYOUTS = {"legacy", "graph"}, {"nchw", "nhwc"}
+SIZES = {"input", "filter", "groups", "m", "n", "k", "elements", "input_size", "hidden_size", "lengths"}
+# Memory in GiB, compute capability, multiprocessors, and how much slower fp64 is.
+CARDS = [
+    (2, 61, 3, 32),
+    (4, 75, 14, 32),
+    (8, 86, 28, 64),
+    (24, 89, 128, 64),
+    (80, 80, 108, 2),
+    (141, 90, 132, 2),
+]
+
+
+def gpu_of(gib, capability, multiprocessors, fp64_slowdown, display=False):
+    return card(
+        total_bytes=gib * GIB,
+        capability=capability,
+        multiprocessors=multiprocessors,
+        process_bytes=(256 + 4 * multiprocessors) * MIB,
+        call_flops=multiprocessors * 20 * 10**9,
+        fp64_slowdown=fp64_slowdown,
+        display=display,
+    )
+
+
+SMALLEST, LARGEST = gpu_of(*CARDS[0], display=True), gpu_of(*CARDS[-1])
+
+
+def room_on(gpu):
+    return usable_bytes(SimpleNamespace(gpu=gpu, free_bytes=lambda: gpu.total_bytes - gpu.process_bytes))
+
+
+def trials_of(name, gpu=LARGEST, seconds=2.0, seed=1, **rest):
+    setting = WorkloadSettings(gpu, seconds, seed, **rest)
+    return [*WORKLOADS[name].opening(setting), *WORKLOADS[name].trials(setting)]
+
+
+def cases_of(name, *arguments, **options):
+    return [case for trial in trials_of(name, *arguments, **options) for case in trial.cases]
+
+
+def fitted(case, gpu):
+    return fit(case, room_on(gpu), flops_limit(gpu, case.dtype))
+
+
+def assert_valid(case):
+    if isinstance(case, ConvCase):
+        per_axis = (case.input[2:], case.filter[2:], case.padding, case.stride, case.dilation)
+        assert {len(sizes) for sizes in per_axis} in ({2}, {3}), case
+        assert min(*case.input, *case.filter, *case.output, *case.stride, *case.dilation, case.groups) >= 1, (
+            case
+        )
+        assert min(case.padding) >= 0, case
+        assert case.input[1] == case.filter[1] * case.groups, case
+        assert case.filter[0] % case.groups == 0, case
+    elif isinstance(case, RnnCase):
+        assert min(case.input_size, case.hidden_size, case.layers, *case.lengths) >= 1, case
+        assert list(case.lengths) == sorted(case.lengths, reverse=True), case
+    elif isinstance(case, GemmCase):
+        assert min(case.m, case.n, case.k) >= 1, case
+    else:
+        assert case.elements >= 1, case
+
+
+def all_but_sizes(case):
+    return {name: value for name, value in msgspec.to_builtins(case).items() if name not in SIZES}
+
+
+def every_tensor_case(gpu):
+    turns = itertools.product(WORKLOADS, range(7))
+    cases = (
+        case for name, turn in turns for case in cases_of(name, gpu, 1.0, turn, round=turn, named=turn == 0)
+    )
+    return [case for case in cases if isinstance(case, TensorCase)]
+
+
+@pytest.mark.parametrize("display", [False, True])
+@pytest.mark.parametrize("numbers", CARDS, ids=lambda numbers: f"{numbers[0]}GiB")
+def test_every_workloads_cases_fit_every_gpu(numbers, display):
+    gpu = gpu_of(*numbers, display)
+    for case in every_tensor_case(gpu):
+        smaller = fitted(case, gpu)
+        assert_valid(smaller)
+        assert 2 * operand_bytes(smaller) <= room_on(gpu), case
+        assert smaller.flops <= flops_limit(gpu, case.dtype), case
+        assert all_but_sizes(smaller) == all_but_sizes(case)
+
+
+@given(st.integers(0, 2**48), st.integers(0, 30), st.integers(0, 40))
+def test_any_room_gives_a_valid_case_that_fits_or_says_that_there_is_none(seed, room_bits, flops_bits):
+    room = 2**room_bits
+    for case in [
+        *cases_of("shapes", seconds=0.3, seed=seed, named=True),
+        *cases_of("gemm"),
+        *cases_of("dropout"),
+    ]:
+        least = fit(case, math.inf, 0)
+        assert_valid(least)
+        if 2 * operand_bytes(least) > room:
+            with pytest.raises(NoRoomError, match="MiB of GPU memory"):
+                fit(case, room, 2**flops_bits)
+        else:
+            smaller = fit(case, room, 2**flops_bits)
+            assert_valid(smaller)
+            assert 2 * operand_bytes(smaller) <= room
+            assert smaller.flops <= max(2**flops_bits, least.flops)
+
+
+def test_a_case_that_just_fits_is_left_alone():
+    for case in every_tensor_case(LARGEST):
+        assert fit(case, 2 * operand_bytes(case), case.flops) == case
+
+
+def test_an_output_is_counted_three_times_and_an_input_once():
+    assert operand_bytes(GemmCase(dtype="int8", m=2, n=3, k=5)) == 10 + 15 + 3 * 4 * 6
+    assert operand_bytes(DropoutCase(dtype="fp16", elements=10, rate=0.5)) == 2 * 20 + 2 * 3 * 20
+    for case in cases_of("conv"):
+        sizes = {name: tensor.bytes for name, tensor in case.tensors.items()}
+        written = {"conv-forward": "y", "conv-backward-data": "x", "conv-backward-filter": "w"}[case.op]
+        assert operand_bytes(case) == sum(sizes.values()) + 2 * sizes[written]
+
+
+@pytest.mark.parametrize("room", [MIB, 16 * MIB, 300 * MIB])
+def test_shrinking_keeps_the_alignment_that_tensor_cores_need(room):
+    for case in cases_of("gemm"):
+        smaller = fit(case, room, math.inf)
+        assert (smaller.m % 16, smaller.n % 16, smaller.k % 16) == (0, 0, 0)
+    for case in cases_of("conv"):
+        if case.groups == 1:
+            assert [size % 8 for size in fit(case, room, math.inf).filter[:2]] == [0, 0]
+
+
+@pytest.mark.parametrize("numbers", CARDS[2:])
+def test_a_display_keeps_one_and_a_half_gigabytes(numbers):
+    assert room_on(gpu_of(*numbers)) - room_on(gpu_of(*numbers, display=True)) >= 1.5e9
+
+
+def test_an_integrated_gpu_leaves_the_host_a_quarter_of_their_memory():
+    device, tape = open_device("simulated"), Tape()
+    device.gpu = msgspec.structs.replace(device.gpu, integrated=True)
+    testable = device.free_bytes() - device.gpu.total_bytes // 4
+    case = MemoryCase(step="sweep", share=1)
+    memory.sweep(device, case, 0, tape.meter(case))
+    tested = tape.events[-1].reached
+    assert 0.9 * testable < min(tested, usable_bytes(device)) <= max(tested, usable_bytes(device)) <= testable
+
+
+def test_a_full_gpu_has_no_room_rather_than_less_than_none():
+    assert usable_bytes(SimpleNamespace(gpu=SMALLEST, free_bytes=lambda: MIB)) == 0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "without", "first"), [("bf16", 75, 80), ("tf32", 75, 80), ("int8", 60, 61)]
+)
+def test_a_type_that_the_gpu_lacks_is_unsupported(dtype, without, first):
+    require_type(card(capability=first), dtype)
+    with pytest.raises(UnsupportedError, match=f"{dtype} needs compute capability {first / 10}"):
+        require_type(card(capability=without), dtype)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_workload_depends_on_its_seed_and_not_on_which_twin_runs_it(name):
+    assert trials_of(name, card(0), seed=5) == trials_of(name, card(1), seed=5)
+    assert not set(cases_of(name, seed=5)) & set(cases_of(name, seed=500))
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_workloads_trials_bear_its_name_fill_its_time_and_survive_json(name):
+    trials = trials_of(name, seconds=20.0)
+    assert {trial.workload for trial in trials} == {name}
+    assert sum(trial.seconds for trial in trials) == pytest.approx(20)
+    assert msgspec.json.decode(msgspec.json.encode(trials), type=list[Trial]) == trials
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_shortest_run_still_gives_every_workload_a_case(name):
+    assert cases_of(name, seconds=0.0)
+
+
+def test_contention_does_not_apply_in_exclusive_mode():
+    with pytest.raises(DoesNotApplyError, match="compute mode"):
+        trials_of("contention", card(exclusive=True))
+
+
+@pytest.mark.parametrize("turn", range(14))
+@pytest.mark.parametrize("gpu", [SMALLEST, LARGEST], ids=["smallest", "largest"])
+def test_one_round_of_conv_covers_everything(gpu, turn):
+    cases = [fitted(case, gpu) for case in cases_of("conv", gpu, round=turn)]
+    wanted = {*itertools.product(DIRECTIONS, FLOATS, APIS), *(("conv-forward", "int8", api) for api in APIS)}
+    assert {(case.op, case.dtype, case.api) for case in cases} == wanted
+    assert {(case.op, case.api, case.layout) for case in cases} == {
+        *itertools.product(DIRECTIONS, APIS, LAYOUTS)
+    }
+    for direction in DIRECTIONS:
+        own = [case for case in cases if case.op == direction]
+        assert {len(case.input) - 2 for case in own} == {2, 3}
+        assert any(case.groups > 1 for case in own)
+        assert any(max(case.stride) > 1 for case in own)
+        assert any(max(case.dilation) > 1 for case in own)
+
+
+@pytest.mark.parametrize("turn", range(12))
+def test_one_round_of_rnn_covers_everything(turn):
+    cases = [fitted(case, SMALLEST) for case in cases_of("rnn", round=turn)]
+    assert {case.dtype for case in cases} == FLOATS
+    for cell in ("lstm", "gru"):
+        own = [case for case in cases if case.cell == cell]
+        assert {case.bidirectional for case in own} == {False, True}
+        assert {len(set(case.lengths)) > 1 for case in own} == {False, True}
+        assert {case.rebuild for case in own} == {"nothing", "descriptors"}
+        # cuDNN applies dropout only between layers.
+        assert any(case.layers > 1 and case.dropout > 0 for case in own)
+
+
+def test_gemm_covers_every_type():
+    assert {case.dtype for case in cases_of("gemm")} == {*FLOATS, "int8"}
+
+
+def test_pulse_sweeps_from_a_millisecond_to_seconds_on_all_gpus_at_once():
+    trials = trials_of("pulse", seconds=18.0)
+    periods = [trial.conditions.period for trial in trials]
+    assert min(periods) <= 0.001 and max(periods) >= 2
+    assert all(trial.conditions.together and trial.seconds >= trial.conditions.period for trial in trials)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_random_shapes_are_valid_for_many_seeds(named):
+    cases = [case for seed in range(150) for case in cases_of("shapes", seed=seed, named=named)]
+    for case in cases:
+        assert_valid(case)
+    assert {case.op for case in cases} == {*DIRECTIONS, "rnn"}
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_shapes_hunts_with_odd_sizes_huge_tensors_and_every_engine_only_when_named(named):
+    (trial,) = trials_of("shapes", seconds=30.0, named=named)
+    convolutions = [fitted(case, LARGEST) for case in trial.cases if isinstance(case, ConvCase)]
+    assert trial.conditions.every_engine == named
+    assert any(case.filter[1] % 8 for case in convolutions) == named
+    assert any(math.prod(case.input) > 2**31 for case in convolutions) == named

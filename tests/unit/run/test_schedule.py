@@ -1,0 +1,115 @@
+"""A burn fills its time, or says that it could not. Lanes and the clock are fakes, so no time passes."""
+
+import asyncio
+from collections import Counter
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import pytest
+
+from stressgpu.model.events import Skipped, WorkIncomplete
+from stressgpu.model.machine import GIB, MIB
+from stressgpu.run import schedule
+from stressgpu.run.gpu_runner import GpuRunner
+from stressgpu.run.schedule import BurnPlan, Schedule
+from stressgpu.run.worker_slot import GaveUpError
+from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS, conv, gemm, pcie
+from tests.support.event_builders import card
+
+ONE_GPU = (card(),)
+TRIAGE_SECONDS = 300
+
+
+@pytest.fixture
+def burn(monkeypatch):
+    def run(works, workloads=(gemm.WORKLOAD,), gpus=ONE_GPU, host=(), pause=lambda seen: False):
+        """`works` is given the GPU and the time, and says whether a trial can do anything."""
+        seen = SimpleNamespace(now=0.0, busy=Counter(), events=[], trials=[], pauses=[], on_host=[])
+        supervisor = SimpleNamespace(
+            clock=lambda: seen.now, worker_bytes=MIB, checked_calls=Counter(), record=seen.events.append
+        )
+        supervisor.branch, supervisor.end_all = lambda: supervisor, AsyncMock()
+        give_way = asyncio.sleep
+
+        async def sleep(seconds):
+            seen.now += seconds
+            await give_way(0)
+
+        async def run_trial(lane, trial):
+            if lane.gpu is None:
+                seen.on_host.append(trial)
+                await asyncio.Event().wait()
+            if works(lane.uuid, seen.now):
+                seen.trials.append(trial)
+                seen.busy[trial.workload] += trial.seconds
+                supervisor.checked_calls[lane.uuid] += 1
+                await sleep(trial.seconds)
+
+        monkeypatch.setattr(GpuRunner, "run", run_trial)
+        monkeypatch.setattr(schedule.asyncio, "sleep", sleep)
+        timetable = Schedule(supervisor, BurnPlan(workloads, host, 1800, 1, 4, 0.95), gpus)
+        while not timetable.finished:
+            asyncio.run(timetable.run(pause=lambda: pause(seen)))
+            if not timetable.finished:
+                seen.pauses.append(seen.now)
+                seen.now += TRIAGE_SECONDS
+        return seen
+
+    return run
+
+
+def test_each_workload_gets_its_share_of_a_long_run(burn):
+    seen = burn(lambda *_: True, GPU_WORKLOADS)
+    assert seen.now == pytest.approx(1800)
+    assert seen.busy == pytest.approx({workload.name: 18 * workload.weight for workload in GPU_WORKLOADS})
+
+
+def test_a_default_burn_reaches_every_layer_in_every_way_and_each_peer_of_eight_gpus(burn):
+    peers = tuple(f"GPU-{number}" for number in range(1, 8))
+    trials = burn(lambda *_: True, (conv.WORKLOAD, pcie.WORKLOAD), (card(peers=peers),)).trials
+    assert {trial.conditions.peer for trial in trials} == {None, *peers}
+    varied = (
+        case for trial in trials if trial.workload == "conv" and trial.cases[1:] for case in trial.cases
+    )
+    layers = Counter(way[:3] for way in {(case.op, case.dtype, case.api, case.input) for case in varied})
+    assert [count for (_, dtype, _), count in layers.items() if dtype != "int8"] == [7] * 30
+
+
+@pytest.mark.parametrize(("integrated", "gib"), [(False, 32), (True, 4)])
+def test_the_ram_test_takes_little_where_the_gpu_needs_that_ram(burn, monkeypatch, integrated, gib):
+    monkeypatch.setattr(schedule, "available_bytes", lambda: 64 * GIB)
+    seen = burn(lambda *_: False, gpus=(card(integrated=integrated),), host=HOST_WORKLOADS)
+    assert seen.on_host[0].cases[0].bytes == pytest.approx(gib * GIB, rel=0.01)
+
+
+def test_a_pause_falls_between_rounds_and_takes_none_of_the_burns_time(burn):
+    seen = burn(lambda *_: True, pause=lambda seen: seen.now > 300 and not seen.pauses)
+    assert seen.pauses == [pytest.approx(2 * 1800 / 7)]
+    assert (seen.busy["gemm"], seen.now) == pytest.approx((1800, 1800 + TRIAGE_SECONDS))
+    assert len({trial.cases for trial in seen.trials}) == len(seen.trials) == 7
+
+
+def test_a_brief_shortage_costs_only_its_own_time(burn):
+    seen = burn(lambda _, now: not 256 < now < 262)
+    assert seen.busy["gemm"] > 1790 and seen.now == pytest.approx(1800)
+    assert seen.events == []
+
+
+def test_a_shortage_that_lasts_forbids_a_pass(burn):
+    assert [type(event) for event in burn(lambda _, now: now < 500).events] == [WorkIncomplete]
+
+
+def test_when_no_gpu_can_work_the_run_ends_at_once_without_waiting_for_the_host(burn):
+    seen = burn(lambda *_: False, host=HOST_WORKLOADS)
+    assert (seen.now, [type(event) for event in seen.events]) == (0, [WorkIncomplete])
+
+
+def test_a_gpu_carries_on_without_its_dead_peer(burn):
+    def works(uuid, _):
+        if uuid == "GPU-1":
+            raise GaveUpError
+        return True
+
+    seen = burn(works, (pcie.WORKLOAD,), (card(0, peers=("GPU-1",)), card(1, peers=("GPU-0",))))
+    assert seen.busy["pcie"] > 1600 and not any(trial.conditions.peer for trial in seen.trials)
+    assert {type(event) for event in seen.events} == {Skipped}
