@@ -1,1 +1,1 @@
-"""Parsers of the logs that cuDNN and the kernel write. Each turns text into records, and concludes nothing."""
+"""Parsers that turn the logs of cuDNN and of the kernel into records. They draw no conclusions."""

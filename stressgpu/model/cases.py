@@ -1,11 +1,12 @@
-"""Cases: each says everything about one piece of work."""
+"""Cases. A case is frozen data that describes one piece of work completely. Case files store these."""
 
 import math
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stressgpu.model.algorithms import algorithm_name
 from stressgpu.model.dtypes import DType
 from stressgpu.model.tensors import Tensor
 
@@ -19,11 +20,28 @@ def _sizes(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
+class Engine(Struct, frozen=True):
+    """A legacy algorithm's number, or a graph engine's number with its (knob, value) pairs."""
+
+    index: int
+    knobs: tuple[tuple[int, int], ...] = ()
+
+
+class Algorithm(NamedTuple):
+    """Which code a case runs: its operation, then its API and engine where it has a choice of them."""
+
+    op: str
+    api: str | None = None
+    engine: int | None = None
+
+
 class _Case(Struct, frozen=True, kw_only=True, tag_field="op"):
     """The facts that any code may ask of a case, without knowing its operation."""
 
     library: ClassVar[Library | None] = None  # None if only stressgpu's own code runs
     component: ClassVar[Component] = "compute"  # the hardware that it tests
+    has_engines: ClassVar[bool] = False  # whether the library offers several engines for it
+    does_work: ClassVar[bool] = True  # False if it only creates an object
 
     seed: int = 0
 
@@ -33,6 +51,7 @@ class _Case(Struct, frozen=True, kw_only=True, tag_field="op"):
 
     @property
     def label(self) -> str:
+        """A one-line description, for messages and reports."""
         return self.op
 
     @property
@@ -50,9 +69,22 @@ class _Case(Struct, frozen=True, kw_only=True, tag_field="op"):
         return False
 
     @property
-    def algorithm(self) -> tuple[object, ...]:
-        """The operation, then its API and engine number where it has a choice of them."""
-        return (self.op,)
+    def algorithm(self) -> Algorithm:
+        return Algorithm(self.op)
+
+    @property
+    def chosen_engine(self) -> Engine | None:
+        """None if the library is to choose the engine, or if there is no choice."""
+        return None
+
+    def with_engine(self, engine: Engine | None) -> Self:
+        """Returns the same case on that engine. A case with no choice of engines is returned unchanged."""
+        return replace(self, engine=engine) if self.has_engines else self
+
+    @property
+    def fallbacks(self) -> tuple[Self, ...]:
+        """The cases to run instead if the library refuses this one's engine, the most similar first."""
+        return ()
 
     @property
     def is_well_formed(self) -> bool:
@@ -60,17 +92,11 @@ class _Case(Struct, frozen=True, kw_only=True, tag_field="op"):
         return True
 
 
-class Engine(Struct, frozen=True):
-    """A legacy algorithm's number, or a graph engine's number with its (knob, value) pairs."""
-
-    index: int
-    knobs: tuple[tuple[int, int], ...] = ()
-
-
 class ConvCase(_Case, frozen=True, kw_only=True):
-    """Shapes are in N, C, spatial order whatever the layout. With no engine, cuDNN's heuristics choose."""
+    """A convolution. Shapes are in N, C, spatial order in every layout. With no engine, cuDNN chooses one."""
 
     library = "cudnn"
+    has_engines = True
 
     dtype: DType
     input: tuple[int, ...]
@@ -98,8 +124,12 @@ class ConvCase(_Case, frozen=True, kw_only=True):
             return False
 
     @property
-    def algorithm(self) -> tuple[object, ...]:
-        return self.op, self.api, self.engine.index if self.engine else None
+    def algorithm(self) -> Algorithm:
+        return Algorithm(self.op, self.api, self.engine.index if self.engine else None)
+
+    @property
+    def chosen_engine(self) -> Engine | None:
+        return self.engine
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -114,11 +144,11 @@ class ConvCase(_Case, frozen=True, kw_only=True):
 
     @property
     def fallbacks(self) -> tuple[Self, ...]:
-        """What to run where its engine is refused, nearest first. Only the engine tells fp32 from TF32."""
+        # In a log, only the engine shows whether the type was fp32 or TF32.
         if self.engine is None:
             return (replace(self, dtype="fp32"),) if self.dtype == "tf32" else ()
-        twins: dict[DType, DType] = {"fp32": "tf32", "tf32": "fp32"}
-        other_type = (replace(self, dtype=twins[self.dtype]),) if self.dtype in twins else ()
+        other_types: dict[DType, DType] = {"fp32": "tf32", "tf32": "fp32"}
+        other_type = (replace(self, dtype=other_types[self.dtype]),) if self.dtype in other_types else ()
         unnamed = replace(self, engine=None)
         return (*other_type, unnamed, *unnamed.fallbacks)
 
@@ -128,7 +158,12 @@ class ConvCase(_Case, frozen=True, kw_only=True):
         for name, sizes in (("stride", self.stride), ("dilation", self.dilation), ("groups", (self.groups,))):
             if max(sizes) > 1:
                 parts += [name, _sizes(sizes)]
-        parts.append(self.api if self.engine is None else f"{self.api}:{self.engine.index}")
+        if self.engine is None:
+            parts.append(self.api)  # `bench --compare` matches this form with stored reports
+        elif self.api == "legacy":
+            parts.append(algorithm_name(self.op, self.engine.index))
+        else:
+            parts.append(f"graph engine {self.engine.index}")
         return " ".join(parts)
 
 
@@ -145,7 +180,7 @@ class ConvBackwardFilter(ConvCase, frozen=True, tag="conv-backward-filter"):
 
 
 class GemmCase(_Case, frozen=True, kw_only=True, tag="gemm"):
-    """c[m, n] = a[m, k] times b[k, n], by cuBLAS, with one stored transposed. int8 gives int32."""
+    """A cuBLAS matrix multiplication, c[m, n] = a[m, k] b[k, n]. int8 inputs give an int32 result."""
 
     library = "cublas"
 
@@ -174,7 +209,7 @@ class GemmCase(_Case, frozen=True, kw_only=True, tag="gemm"):
 
 
 class RnnCase(_Case, frozen=True, kw_only=True, tag="rnn"):
-    """Forward, backward-data and backward-weights over packed sequences, longest first."""
+    """An RNN training step: forward, backward-data and backward-weights. Sequences are longest first."""
 
     library = "cudnn"
 
@@ -209,7 +244,7 @@ class RnnCase(_Case, frozen=True, kw_only=True, tag="rnn"):
         return 6 * self.weights * sum(self.lengths)
 
     def operands(self, weight_elements: int) -> tuple[list[Tensor], list[Tensor]]:
-        """The inputs and the outputs. cuDNN decides how large its weight space is."""
+        """Returns the input and the output tensors. cuDNN decides the number of weight elements."""
         rows = sum(self.lengths)
         x, y = (rows, self.input_size), (rows, self.hidden_size * self.directions)
         state = (self.layers * self.directions, len(self.lengths), self.hidden_size)
@@ -233,6 +268,8 @@ class RnnCase(_Case, frozen=True, kw_only=True, tag="rnn"):
 
 
 class DropoutCase(_Case, frozen=True, kw_only=True, tag="dropout"):
+    """Dropout, forward and then backward, on a flat tensor."""
+
     library = "cudnn"
 
     dtype: DType
@@ -250,7 +287,7 @@ class DropoutCase(_Case, frozen=True, kw_only=True, tag="dropout"):
 
 
 class MemoryCase(_Case, frozen=True, kw_only=True, tag="memory"):
-    """`retain` writes a region and keeps it. `sweep` reads that back, then tests `share` of free memory."""
+    """A GPU memory test. `retain` writes a region. `sweep` checks it, then tests `share` of free memory."""
 
     component = "memory"
 
@@ -263,6 +300,8 @@ class MemoryCase(_Case, frozen=True, kw_only=True, tag="memory"):
 
 
 class CoresCase(_Case, frozen=True, kw_only=True, tag="cores"):
+    """A test of one kind of arithmetic unit, on every SM."""
+
     unit: Unit
 
     @property
@@ -271,6 +310,8 @@ class CoresCase(_Case, frozen=True, kw_only=True, tag="cores"):
 
 
 class TransferCase(_Case, frozen=True, kw_only=True, tag="transfer"):
+    """Checked copies over the GPU's link."""
+
     component = "link"
 
     route: Literal["to-device", "to-host", "to-peer"]
@@ -285,7 +326,7 @@ class TransferCase(_Case, frozen=True, kw_only=True, tag="transfer"):
 
 
 class CpuCase(_Case, frozen=True, kw_only=True, tag="cpu"):
-    """On each allowed core in turn, or on all but `spared`, or on `core` alone."""
+    """A CPU test: on each allowed core in turn, or on all except `spared`, or on `core` alone."""
 
     component = "cpu"
 
@@ -294,15 +335,18 @@ class CpuCase(_Case, frozen=True, kw_only=True, tag="cpu"):
 
 
 class RamCase(_Case, frozen=True, kw_only=True, tag="ram"):
+    """A pattern test of host memory."""
+
     component = "ram"
 
     bytes: int
 
 
 class HandleCase(_Case, frozen=True, kw_only=True, tag="handle"):
-    """`cudnnCreate` and no more. It runs with a tiny convolution, to prove the handle."""
+    """A call of `cudnnCreate`. A worker runs it with a tiny convolution, to show that the handle works."""
 
     library = "cudnn"
+    does_work = False
 
     dtype: None = None
 

@@ -158,7 +158,7 @@ def small(engine=None, filters=8, **rest):
     return convolution(ConvForward, "fp16", (2, 8, 6, 6), filters, engine=engine, **rest)
 
 
-@pytest.mark.parametrize(("own", "other"), [(0, "legacy:1"), (1, "legacy:0")])
+@pytest.mark.parametrize(("own", "other"), [(0, "IMPLICIT_PRECOMP_GEMM"), (1, "IMPLICIT_GEMM")])
 def test_another_engine_is_never_the_cases_own(own, other):
     assert labels_run(small(Engine(own)), other_engine=True) == {other}
 
@@ -166,8 +166,8 @@ def test_another_engine_is_never_the_cases_own(own, other):
 def test_only_the_case_that_was_set_aside_is_left_out_whatever_its_seed():
     aside = (small(Engine(1), seed=1),)
     assert labels_run(small(seed=2), aside) == set()
-    assert labels_run(small(filters=16), aside) == {"legacy:1"}
-    assert labels_run(small(Engine(0)), aside) == {"legacy:0"}
+    assert labels_run(small(filters=16), aside) == {"IMPLICIT_PRECOMP_GEMM"}
+    assert labels_run(small(Engine(0)), aside) == {"IMPLICIT_GEMM"}
 
 
 @pytest.mark.parametrize("error", [INTERNAL, NoRoomError("cudaMalloc found too little free memory")])
