@@ -12,8 +12,7 @@ from stressgpu.machine.cuda import cudnn_plans
 from stressgpu.machine.errors import CallFailedError, UnsupportedError
 from stressgpu.model.tensors import Tensor
 from stressgpu.workloads import bench
-from tests.support.stub import fresh_stub
-from tests.unit.core.test_stub_library import (
+from tests.support.stub.loops import (
     BINDINGS,
     COMPUTE_CALLS,
     KINDS,
@@ -29,11 +28,6 @@ from tests.unit.core.test_stub_library import (
 
 ONE_CALL = 250_000  # nanoseconds, on the stub's device
 SEEDING = "cudnnSetDropoutDescriptor"
-
-
-@pytest.fixture
-def stub(tmp_path_factory):
-    return fresh_stub(tmp_path_factory)
 
 
 def later(laps):

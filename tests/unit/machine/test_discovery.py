@@ -14,15 +14,9 @@ from stressgpu.model.machine import CudnnCopy
 from stressgpu.run.gpu_discovery import choose, shortfalls
 from stressgpu.run.worker_messages import Found
 from tests.support.event_builders import card
+from tests.support.fake_files import SITE, put
 
-SITE = "lib/python3.12/site-packages"
 WHEEL = f"{SITE}/nvidia/cudnn/lib"
-
-
-def put(path, text=""):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(str(text))
-    return path
 
 
 def cublas_in(folder, major):

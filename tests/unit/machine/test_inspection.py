@@ -16,8 +16,8 @@ from stressgpu.machine import cudnn_copies
 from stressgpu.machine.inspection import driver, environment_variables, gpu_states, installation, jit_cache
 from stressgpu.model.installation import Driver, GpuState, Installation, MemoryUser, WheelConflict
 from stressgpu.model.machine import GIB, CudnnCopy
-from tests.unit.machine.test_discovery import SITE, put
-from tests.unit.machine.test_nvml import Part, failing, name_of, nvml_lists  # noqa: F401
+from tests.support.fake_files import SITE, put
+from tests.support.fake_nvml import Part, failing, name_of
 
 SYSTEM = "usr/lib/x86_64-linux-gnu"
 CUDNN = "nvidia/cudnn/lib/libcudnn.so.9"
@@ -337,7 +337,7 @@ def process(pid, used):
     return SimpleNamespace(pid=pid, usedGpuMemory=used)
 
 
-def test_each_gpu_and_mig_instance_has_its_memory_holders_and_mode(nvml_lists):  # noqa: F811
+def test_each_gpu_and_mig_instance_has_its_memory_holders_and_mode(nvml_lists):
     me, gone = os.getpid(), 2**30
     busy = Part(
         0,

@@ -11,53 +11,23 @@ from hypothesis import strategies as st
 
 from stressgpu.machine.errors import NoRoomError, UnsupportedError
 from stressgpu.model.cases import ConvCase, DropoutCase, GemmCase, MemoryCase, RnnCase, TensorCase
-from stressgpu.model.machine import GIB, MIB
+from stressgpu.model.machine import MIB
 from stressgpu.model.trials import Trial
 from stressgpu.verify import memory
 from stressgpu.verify.sizing import fit, flops_limit, operand_bytes, require_type, usable_bytes
-from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS
-from stressgpu.workloads.base import DoesNotApplyError, WorkloadSettings
+from stressgpu.workloads.base import DoesNotApplyError
 from tests.support.devices import Tape, open_device
 from tests.support.event_builders import card
+from tests.support.workload_trials import CARDS, LARGEST, SMALLEST, WORKLOADS, gpu_of, trials_of
 
-WORKLOADS = {workload.name: workload for workload in (*GPU_WORKLOADS, *HOST_WORKLOADS)}
 FLOATS = {"bf16", "fp16", "tf32", "fp32", "fp64"}
 DIRECTIONS = {"conv-forward", "conv-backward-data", "conv-backward-filter"}
 APIS, LAYOUTS = {"legacy", "graph"}, {"nchw", "nhwc"}
 SIZES = {"input", "filter", "groups", "m", "n", "k", "elements", "input_size", "hidden_size", "lengths"}
-# Memory in GiB, compute capability, multiprocessors, and how much slower fp64 is.
-CARDS = [
-    (2, 61, 3, 32),
-    (4, 75, 14, 32),
-    (8, 86, 28, 64),
-    (24, 89, 128, 64),
-    (80, 80, 108, 2),
-    (141, 90, 132, 2),
-]
-
-
-def gpu_of(gib, capability, multiprocessors, fp64_slowdown, display=False):
-    return card(
-        total_bytes=gib * GIB,
-        capability=capability,
-        multiprocessors=multiprocessors,
-        process_bytes=(256 + 4 * multiprocessors) * MIB,
-        call_flops=multiprocessors * 20 * 10**9,
-        fp64_slowdown=fp64_slowdown,
-        display=display,
-    )
-
-
-SMALLEST, LARGEST = gpu_of(*CARDS[0], display=True), gpu_of(*CARDS[-1])
 
 
 def room_on(gpu):
     return usable_bytes(SimpleNamespace(gpu=gpu, free_bytes=lambda: gpu.total_bytes - gpu.process_bytes))
-
-
-def trials_of(name, gpu=LARGEST, seconds=2.0, seed=1, **rest):
-    setting = WorkloadSettings(gpu, seconds, seed, **rest)
-    return [*WORKLOADS[name].opening(setting), *WORKLOADS[name].trials(setting)]
 
 
 def cases_of(name, *arguments, **options):

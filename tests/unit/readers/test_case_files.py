@@ -20,7 +20,7 @@ from stressgpu.readers.repro_targets import read_target
 from stressgpu.workloads import GPU_WORKLOADS
 from tests.support.input_variants import cases_or_none, dressed, read, refusal
 from tests.support.paths import ROOT
-from tests.unit.ops.test_sizing import trials_of
+from tests.support.workload_trials import trials_of
 
 STORED = ROOT / "tests/stored/format-1"
 FILE = (ROOT / "docs/cases/cudnn-9.19-forward-72-grouped.json").read_text()

@@ -1,0 +1,1 @@
+from tests.support.fake_nvml import nvml_lists  # noqa: F401 (a fixture)
