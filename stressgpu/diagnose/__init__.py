@@ -1,1 +1,1 @@
-"""Pure rules, from a run's events to its report."""
+"""Turns a run's events into its report. Everything here is a pure function of the events."""

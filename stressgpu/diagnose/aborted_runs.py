@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.suggested_commands import carried_over, option, without_out
+from stressgpu.diagnose.suggested_commands import option, repeated_options, without_out
 from stressgpu.model.events import Rebooted, TrialStarted
 from stressgpu.model.report import Finding, Notice
 from stressgpu.model.trials import DOCTOR, TRIAGE
@@ -115,7 +115,7 @@ def _confirming_command(evidence: Evidence) -> str:
     options = f" --workloads {','.join(names)}" if named else ""
     if option(started.arguments, "--gpus") and evidence.survey.gpus:
         options += f" --gpus {','.join(dict.fromkeys(str(gpu.index) for gpu in evidence.survey.gpus))}"
-    options += carried_over(started.arguments, "--cudnn", "--simulate")
+    options += repeated_options(started.arguments, "--cudnn", "--simulate")
     return f"stressgpu burn{options} --minutes {_CONFIRMING_MINUTES} --seed {started.seed}"
 
 

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.experiment_results import InvestigationResults
 from stressgpu.diagnose.explanation import Explanation
-from stressgpu.diagnose.rules.experiments import ExperimentRules, covers
+from stressgpu.diagnose.rules.experiments import ExperimentRules
 from stressgpu.diagnose.rules.hardware import hardware_cause
 from stressgpu.diagnose.rules.installation import Circumstances, installation_cause
+from stressgpu.diagnose.rules.similar_faults import covers
 from stressgpu.diagnose.rules.unexplained import unexplained
 from stressgpu.model.causes import SIDES
 from stressgpu.model.faults import Fault

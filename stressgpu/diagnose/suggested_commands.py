@@ -1,29 +1,44 @@
-"""Reads a run's own command line, so that the commands that a report suggests test the same things."""
+"""Builds parts of the commands that a report suggests, so that they test the same things as the run did."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from stressgpu.model.commands import CommandTraits
 from stressgpu.model.repro import Target
+from stressgpu.model.trials import DOCTOR, TRIAGE
 from stressgpu.readers.shell_quoting import argument
+
+# `--workloads` cannot repeat these. Selected by name, `shapes` runs other cases, to search for library bugs.
+_NOT_REPEATABLE_BY_NAME = {"shapes", DOCTOR, TRIAGE}
 
 
 def option(arguments: Sequence[str], name: str) -> str | None:
+    """Returns an option's value, given as `--name value` or `--name=value`. None if it was not given."""
     words = [part for word in arguments for part in (word.split("=", 1) if word[:2] == "--" else [word])]
     return dict(pairwise(words)).get(name)
 
 
 def without_out(arguments: Sequence[str]) -> list[str]:
-    """A run folder cannot be used twice."""
+    """Returns the arguments without `--out` and its value, because a run folder cannot be used twice."""
     pairs = pairwise(["", *arguments])
     return [word for before, word in pairs if "--out" not in (before, word.partition("=")[0])]
 
 
-def carried_over(arguments: Sequence[str], *names: str) -> str:
-    """Those of the options that were given, each after a space."""
+def repeated_options(arguments: Sequence[str], *names: str) -> str:
+    """Returns those of the named options that were given, with their values. Each starts with a space."""
     given = ((name, option(arguments, name)) for name in names)
     return "".join(f" {name} {shlex.quote(value)}" for name, value in given if value is not None)
 
 
+def workloads_option(traits: CommandTraits, workloads: Iterable[str]) -> str:
+    """Returns ` --workloads A,B`, or an empty string if that option would not repeat the same work."""
+    names = list(dict.fromkeys(workloads))
+    if names and traits.validates_hardware and _NOT_REPEATABLE_BY_NAME.isdisjoint(names):
+        return f" --workloads {','.join(names)}"
+    return ""
+
+
 def as_typed(target: Target) -> str:
+    """Returns a target of `repro` as the user must type it in a shell."""
     return target.name if target.kind == "recipe" or target.name == "-" else argument(target.name)

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stressgpu.diagnose.evidence import Evidence
+from stressgpu.diagnose.experiment_results import describe_experiment
 from stressgpu.model.machine import Gpu
 from stressgpu.model.trials import DOCTOR, TRIAGE
 from stressgpu.report import bug_report, wording
@@ -167,7 +168,7 @@ class ProgressView:
         )
         doing = " ".join(running)
         if self._in_triage and evidence.trying:
-            doing = evidence.trying.description
+            doing = describe_experiment(evidence.trying)
         elif table := evidence.replays.table():
             failures, tries = sum(each.failures for each in table), sum(each.tries for each in table)
             doing = f"{failures:,} of {tries:,} tries failed"

@@ -98,7 +98,7 @@ def test_the_faults_case_file_passes_with_the_other_cudnn_and_fails_with_ours(li
 
     assert (replay("ours"), replay("other", f"--cudnn {OTHER_CUDNN}")) == (INCONCLUSIVE, PASS)
     [finding] = json.loads((tmp_path / "ours/report.json").read_bytes())["findings"]
-    assert "No experiment was run on it." in finding["evidence"]
+    assert "No experiment was run on this fault." in finding["evidence"]
 
 
 @pytest.mark.parametrize(

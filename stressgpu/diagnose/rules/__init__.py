@@ -1,1 +1,1 @@
-"""The rules that give a fault its cause."""
+"""The rules that find the cause of a fault."""

@@ -1,4 +1,4 @@
-"""What to say of faults that no rule explains: what was tried, and the experiment that would settle it."""
+"""The finding for faults that no rule explains: what was tried, and which step could find the cause."""
 
 from collections.abc import Sequence
 
@@ -6,60 +6,69 @@ from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.experiment_results import InvestigationResults
 from stressgpu.diagnose.explanation import Explanation
 from stressgpu.diagnose.rules.installation import RESTART_THE_DRIVER, is_start_up
-from stressgpu.diagnose.suggested_commands import as_typed, carried_over
+from stressgpu.diagnose.suggested_commands import as_typed, repeated_options, workloads_option
 from stressgpu.model.faults import Fault
-from stressgpu.model.trials import DOCTOR, TRIAGE
 
-_MOVE_THE_CARD = "see whether it follows the card to another machine"
+_RESTART_THEN_MOVE_THE_GPU = (
+    f"{RESTART_THE_DRIVER} If the fault still occurs after a reboot, test the GPU in another machine."
+)
 
 
-def _again(faults: Sequence[Fault], evidence: Evidence, same: Sequence[str] = ("--gpus", "--cudnn")) -> str:
+def _repeat_command(
+    faults: Sequence[Fault], evidence: Evidence, kept_options: Sequence[str] = ("--gpus", "--cudnn")
+) -> str:
+    """Returns the command that runs the failing work again, and starts triage at the first fault."""
     started = evidence.started
-    options = f"--fail-fast --seed {started.seed}" + carried_over(started.arguments, *same, "--simulate")
+    options = f"--fail-fast --seed {started.seed}"
+    options += repeated_options(started.arguments, *kept_options, "--simulate")
     if target := evidence.replays.target:
-        rows = (row for row in evidence.replays.table() if row.failures and not row.provoked)
-        under = ",".join(dict.fromkeys(row.condition for row in rows)) or "clean"
-        return f"stressgpu repro {as_typed(target)} --under {under} {options}"
-    names = list(dict.fromkeys(fault.workload for fault in faults if fault.workload))
-    # Naming `shapes` would turn it into a hunt, with other cases.
-    if names and not {"shapes", DOCTOR, TRIAGE} & set(names) and started.traits.validates_hardware:
-        options += f" --workloads {','.join(names)}"
+        failed = (row for row in evidence.replays.table() if row.failures and not row.provoked)
+        conditions = ",".join(dict.fromkeys(row.condition for row in failed)) or "clean"
+        return f"stressgpu repro {as_typed(target)} --under {conditions} {options}"
+    options += workloads_option(started.traits, (fault.workload for fault in faults if fault.workload))
     return f"stressgpu burn {options}"
 
 
 def _next_step(
     faults: Sequence[Fault], investigations: Sequence[InvestigationResults], evidence: Evidence
 ) -> str:
-    again, fault = _again(faults, evidence), faults[0]
+    """Returns the step that is most likely to find the cause."""
+    command, fault = _repeat_command(faults, evidence), faults[0]
     if fault.gpu is None and fault.mismatch is None and fault.case is None:
-        return f"{RESTART_THE_DRIVER} If it persists after a reboot, {_MOVE_THE_CARD}."
+        return _RESTART_THEN_MOVE_THE_GPU
     gpu = evidence.gpu(fault.gpu)
     if gpu and gpu.display and "LaunchTimeout" in fault.detail:
-        return f"The display's watchdog ended a kernel. Stop the desktop, and run `{again}`."
+        return f"The display watchdog stopped a kernel. Stop the desktop session, and run `{command}`."
     if not investigations or not evidence.started.traits.runs_full_triage:
-        return f"Run `{again}`, which leaves triage time for its experiments."
+        return f"Run `{command}`, which has time to find the cause by experiment."
     investigation = investigations[0]
     undecided = {each.change for each in investigation.experiments() if each.outcome == "undecided"}
     if undecided and not (evidence.ended and evidence.ended.how in ("finished", "fail-fast")):
-        return f"The run stopped before triage had finished. Run `{again}`, to its end."
+        return f"The run stopped before triage had finished. Run `{command}`, and let it finish."
     if undecided - {"again", "nothing"}:
-        return f"Triage ran out of time. Run `{again} --triage-minutes 30`."
+        return f"Triage ran out of time. Run `{command} --triage-minutes 30`."
     if not investigation.came_back:
-        return f"A longer run can catch it again, and triage it at once: `{again} --minutes 120`."
-    if fault.gpu is None:
-        return "Every core errs alike, so try another NumPy: `pip install --force-reinstall numpy`."
-    if fault.component == "link":
-        return f"Switch off the IOMMU and ACS, or try another slot, and run `{again}`."
-    if fault.in_cudnn and investigation.having("not-run", "copy"):
-        again = _again(faults, evidence, same=["--gpus"])
         return (
-            f"Install another version of cuDNN in a new environment, and run `{again} --cudnn ENVIRONMENT`."
+            f"Run a longer test, which starts triage as soon as the fault occurs: `{command} --minutes 120`."
         )
+    if fault.gpu is None:
+        return (
+            "The fault occurs on every CPU core, so NumPy may be the cause. "
+            "Reinstall it with `pip install --force-reinstall numpy`."
+        )
+    if fault.component == "link":
+        return f"Disable the IOMMU and PCIe ACS, or move the GPU to another slot. Then run `{command}`."
+    if fault.in_cudnn and investigation.having("not-run", "copy"):
+        command = _repeat_command(faults, evidence, kept_options=["--gpus"])
+        return f"Install another cuDNN version in a new environment, and run `{command} --cudnn ENVIRONMENT`."
     if is_start_up(fault):
-        return f"{RESTART_THE_DRIVER} If it persists after a reboot, {_MOVE_THE_CARD}."
+        return _RESTART_THEN_MOVE_THE_GPU
     if investigation.having("fails", "gpu"):
-        return f"It is not one card's alone. Install another version of the driver, and run `{again}`."
-    return f"To settle it, {_MOVE_THE_CARD}, with `{_again(faults, evidence, same=())}` there."
+        return f"The fault occurs on more than one GPU. Install another driver version, and run `{command}`."
+    command = _repeat_command(faults, evidence, kept_options=())
+    return (
+        f"Move the GPU to another machine, and run `{command}` there to see whether the fault moves with it."
+    )
 
 
 def unexplained(
@@ -68,19 +77,22 @@ def unexplained(
     evidence: Evidence,
     host_is_broken: bool,
 ) -> Explanation:
+    """Returns the explanation for faults whose cause is not known."""
     if host_is_broken:
-        sentence = "The host is faulty, which could cause this, and makes any experiment on it worthless."
-        return Explanation("unexplained", "possible", (sentence,), "Mend the host, and burn again.")
+        sentence = (
+            "The host's CPU or RAM is faulty. That could cause this fault, and makes experiments unreliable."
+        )
+        return Explanation("unexplained", "possible", (sentence,), "Fix the host, and run the burn again.")
     sentences: list[str] = []
     for investigation in investigations:
-        # Where the fault never came back there was nothing to compare, and one sentence says so.
-        arms = [
-            arm
-            for arm in investigation.arms.values()
-            if arm.tries or (investigation.came_back and arm.change != "nothing")
+        # If the fault did not occur again, one sentence replaces all the experiments that were not run.
+        results = [
+            result
+            for result in investigation.arms.values()
+            if result.tries or (investigation.came_back and result.change != "nothing")
         ]
-        sentences += map(investigation.sentence, arms)
+        sentences += map(investigation.sentence, results)
         if not investigation.came_back:
-            sentences.append("The fault did not come back, so no change could be shown to cure it.")
-    said = tuple(dict.fromkeys(sentences)) or ("No experiment was run on it.",)
-    return Explanation("unexplained", "possible", said, _next_step(faults, investigations, evidence))
+            sentences.append("The fault did not occur again, so no experiment could show what fixes it.")
+    distinct = tuple(dict.fromkeys(sentences)) or ("No experiment was run on this fault.",)
+    return Explanation("unexplained", "possible", distinct, _next_step(faults, investigations, evidence))

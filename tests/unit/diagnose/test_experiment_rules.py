@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from stressgpu.model.cases import CoresCase, CpuCase, Engine, MemoryCase, TransferCase
-from stressgpu.model.events import GpusInspected, TelemetrySample
+from stressgpu.model.events import ExperimentRan, GpusInspected, TelemetrySample
 from stressgpu.model.installation import GpuState, JitCache, MemoryUser
 from stressgpu.model.trials import Setup
 from tests.support.event_builders import answer, card, installed, report_of, verdicts
@@ -284,3 +284,18 @@ def test_a_cards_conviction_does_not_hold_for_another():
         "inconclusive",
         "pass",
     ]
+
+
+def test_the_search_and_the_baseline_are_told_apart_whatever_description_the_journal_stored():
+    loaded = ExperimentRan(
+        inquiry=1, change="again", subject="company", description="old", gpu="GPU-0", tries=3
+    )
+    report = report_of(*investigation(status(), blocks=(3, 3), gpu=TOO_FEW), loaded)
+    assert {
+        "Search for the fault (stops at the first failure): failed in 1 of 1 try.",
+        "Search for the fault with the other GPUs under load (stops at the first failure): "
+        "failed in 0 of 3 tries.",
+        "Baseline (nothing changed): failed in 6 of 6 tries.",
+    } <= set(report.findings[0].evidence)
+    descriptions = {each.change: each.description for each in report.experiments}
+    assert descriptions["nothing"] == "baseline (nothing changed)"

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from stressgpu.diagnose.experiment_results import chance_of_no_failure
+from stressgpu.diagnose.experiment_results import fisher_p_value
 from stressgpu.model.events import ExperimentRan, InvestigationStarted
 from tests.support.event_builders import report_of
 from tests.support.fault_builders import seen, status
@@ -36,7 +36,7 @@ def test_the_chance_is_fishers_exact_one():
         for control_tries in (0, 1, 3, 12, 600):
             for failures in range(min(tries, 48) + 1):
                 expected = float(exact(failures, tries, control_tries))
-                found = chance_of_no_failure(failures, tries, control_tries)
+                found = fisher_p_value(failures, tries, control_tries)
                 assert math.isclose(found, expected, rel_tol=1e-12), (failures, tries, control_tries)
 
 
@@ -89,10 +89,7 @@ def false_claims():
             alive[int(control_tries > 0), :, :, 1:] += failed.sum(axis=0)[:, :, :-1]
             claimed += failed.sum(axis=0)[:, :, -1]
         tries, control_tries = tries + is_baseline, control_tries + (not is_baseline)
-        p = [
-            chance_of_no_failure(min(count, tries), tries, control_tries)
-            for count in range(MOST_FAILURES + 1)
-        ]
+        p = [fisher_p_value(min(count, tries), tries, control_tries) for count in range(MOST_FAILURES + 1)]
         passes = np.array(p) < 0.01 / CONTROLS[:, None]
         claimed += (alive[1] * passes).sum(axis=2)
         alive[1] *= ~passes
