@@ -7,12 +7,12 @@ from pathlib import PurePath
 from stressgpu.diagnose import aborted_runs, coverage
 from stressgpu.diagnose.bench_comparison import compared
 from stressgpu.diagnose.bench_statistics import measurements
+from stressgpu.diagnose.error_text import with_text
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.findings import Diagnosis
 from stressgpu.diagnose.installation_checks import checks
 from stressgpu.diagnose.slow_gpus import speed_warnings
 from stressgpu.diagnose.suggested_commands import as_typed
-from stressgpu.explainer.ranking import with_text
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import Gpu
 from stressgpu.model.report import (

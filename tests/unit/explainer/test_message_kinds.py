@@ -2,7 +2,7 @@
 
 import pytest
 
-from stressgpu.explainer.ranking import cause_weights, proven_causes
+from stressgpu.diagnose.error_text import cause_weights, proven_causes
 from stressgpu.explainer.reading.message_patterns import MESSAGES
 from stressgpu.explainer.reading.symptom_patterns import REMARKS
 from stressgpu.model.causes import SIDES

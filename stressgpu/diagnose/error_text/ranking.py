@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from stressgpu.diagnose.error_text import possible_causes
+from stressgpu.diagnose.error_text.cause_weights import STRONG
+from stressgpu.diagnose.error_text.next_steps import how_to_replay, step_for
+from stressgpu.diagnose.error_text.possible_causes import Lead
+from stressgpu.diagnose.error_text.proven_causes import proofs
+from stressgpu.diagnose.error_text.version_conflicts import conflicts
 from stressgpu.diagnose.explanation import Explanation
 from stressgpu.diagnose.xids import HARDWARE_XIDS
-from stressgpu.explainer.ranking import possible_causes
-from stressgpu.explainer.ranking.cause_weights import STRONG
-from stressgpu.explainer.ranking.next_steps import how_to_replay, step_for
-from stressgpu.explainer.ranking.possible_causes import Lead
-from stressgpu.explainer.ranking.proven_causes import proofs
-from stressgpu.explainer.ranking.version_conflicts import conflicts
 from stressgpu.model.causes import SIDES, Confidence
 from stressgpu.model.report import Finding
 from stressgpu.model.text_facts import TextFacts

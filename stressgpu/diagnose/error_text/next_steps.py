@@ -1,5 +1,6 @@
 """For each cause that a text can point to, the command that would settle it."""
 
+from stressgpu.diagnose.error_text import to_faults
 from stressgpu.diagnose.rules.hardware import NVLINK_STEP
 from stressgpu.diagnose.rules.installation import (
     RESTART_THE_DRIVER,
@@ -7,7 +8,6 @@ from stressgpu.diagnose.rules.installation import (
     START_BY_SPAWNING,
     TRY_THE_CPU,
 )
-from stressgpu.explainer.ranking import to_faults
 from stressgpu.model.text_facts import TextFacts
 
 _LOG_IT = (

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
+from stressgpu.diagnose.error_text import cause_weights as w
+from stressgpu.diagnose.error_text import to_faults
+from stressgpu.diagnose.error_text.possible_causes import Lead
 from stressgpu.diagnose.explanation import Explanation
 from stressgpu.diagnose.installation_checks.helpers import cuda_name, listed, numbers
-from stressgpu.explainer.ranking import cause_weights as w
-from stressgpu.explainer.ranking import to_faults
-from stressgpu.explainer.ranking.possible_causes import Lead
 from stressgpu.model.text_facts import NamedGpu, TextFacts
 
 # The first CUDA whose kernels run on each capability, and the first that has none for it.

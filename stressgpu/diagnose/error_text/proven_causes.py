@@ -6,13 +6,13 @@ What people say that they noticed is never enough by itself, so it is left to `l
 from collections.abc import Iterator
 from dataclasses import replace
 
+from stressgpu.diagnose.error_text import to_faults
+from stressgpu.diagnose.error_text.next_steps import step_for
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.explanation import Explanation
 from stressgpu.diagnose.rules.hardware import hardware_cause
 from stressgpu.diagnose.rules.installation import TRY_THE_CPU, installation_cause
 from stressgpu.diagnose.xids import HARDWARE_XIDS
-from stressgpu.explainer.ranking import to_faults
-from stressgpu.explainer.ranking.next_steps import step_for
 from stressgpu.model.causes import Confidence
 from stressgpu.model.events import GpusFound
 from stressgpu.model.faults import Fault

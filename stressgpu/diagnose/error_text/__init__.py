@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from stressgpu.diagnose.error_text import to_faults
+from stressgpu.diagnose.error_text.fact_list import listing
+from stressgpu.diagnose.error_text.next_steps import how_to_replay, step_for
+from stressgpu.diagnose.error_text.possible_causes import Lead, hints
+from stressgpu.diagnose.error_text.proven_causes import card_reports
+from stressgpu.diagnose.error_text.ranking import findings
+from stressgpu.diagnose.error_text.version_conflicts import conflicts
 from stressgpu.diagnose.installation_checks.kernel_log import kernel_log_checks
 from stressgpu.diagnose.installation_checks.user_environment import variable_checks
-from stressgpu.explainer.ranking import to_faults
-from stressgpu.explainer.ranking.cause_order import findings
-from stressgpu.explainer.ranking.fact_list import listing
-from stressgpu.explainer.ranking.next_steps import how_to_replay, step_for
-from stressgpu.explainer.ranking.possible_causes import Lead, hints
-from stressgpu.explainer.ranking.proven_causes import card_reports
-from stressgpu.explainer.ranking.version_conflicts import conflicts
 from stressgpu.model.report import Cudnn, Finding, Notice, Report, Verdict
 from stressgpu.model.text_facts import TextFacts
 

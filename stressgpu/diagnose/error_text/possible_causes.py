@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from stressgpu.diagnose.error_text import cause_weights as w
+from stressgpu.diagnose.error_text import to_faults
 from stressgpu.diagnose.installation_checks.helpers import listed, size
 from stressgpu.diagnose.xids import RECOVERY_ACTION, subject_of
-from stressgpu.explainer.ranking import cause_weights as w
-from stressgpu.explainer.ranking import to_faults
 from stressgpu.model.text_facts import TextFacts
 
 _HOT_CELSIUS = 88
