@@ -1,4 +1,4 @@
-"""Options in, exit code out."""
+"""The command line: one file for each command, which parses its options and returns its exit code."""
 
 import gc
 import io
@@ -8,49 +8,71 @@ from typing import Annotated, Any
 import typer
 
 from stressgpu import __version__
-from stressgpu.cli import bench, explain, fleet, report, repro, runs  # noqa: F401 (each adds its commands)
-from stressgpu.cli.common import app
-from stressgpu.model.errors import UsageError
+
+# Importing a command's module registers the command.
+from stressgpu.cli import bench, burn, doctor, explain, fleet, report, repro, selftest  # noqa: F401
+from stressgpu.cli.application import app, examples
+from stressgpu.model.errors import USAGE_EXIT_CODE, UsageError
 from stressgpu.model.report import EXIT_CODES
 
-_WRONG_CALL, _TYPER_INTERRUPTED = 2, 130
+_TYPER_INTERRUPTED = 130  # what Typer returns after Ctrl-C
 # Click's UsageError, which Typer does not export.
 _ParsingError: Any = typer.BadParameter.__base__
 
+_EXIT_CODES_HELP = """\b
+Exit codes:
+  0  pass          All planned work ran, and no fault was found.
+  3  hardware      A fault was found, and the evidence points to hardware.
+  4  software      A fault was found, and the evidence points to software.
+  5  inconclusive  A fault was found, but its cause is not clear.
+  6  incomplete    No fault was found, but some planned work did not run.
+  2                Invalid arguments, or a file that cannot be used.
+  1                A bug in stressgpu itself."""
+_EXAMPLES = examples(
+    {
+        "Test all GPUs for 5 minutes": "stressgpu burn --minutes 5",
+        "Show the options and examples of one command": "stressgpu burn -h",
+    }
+)
 
-def _show_version(asked: bool) -> None:
-    if asked:
+
+def _show_version(requested: bool) -> None:
+    if requested:
         typer.echo(f"stressgpu {__version__}")
         raise typer.Exit
 
 
-@app.callback()
-def _commands(
+@app.callback(epilog=f"{_EXIT_CODES_HELP}\n\n{_EXAMPLES}")
+def _top_level(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
     """Stress NVIDIA GPUs through cuDNN, and check every result.
 
-    Exit codes: 0 pass, 3 hardware, 4 software, 5 inconclusive, 6 incomplete, 2 a wrong call, 1 our own bug.
+    When something fails, stressgpu runs experiments to find out whether the cause is software or hardware.
     """
 
 
 def main() -> None:
-    gc.freeze()  # or each full collection, and the exit, would search all that was imported
-    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8 whatever the locale, and so may a path be
+    """Runs the command in `sys.argv`, and exits with its exit code."""
+    gc.freeze()  # otherwise every full garbage collection, and the exit, scans all imported objects
+    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8 in every locale, and paths can be too
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         code = app(prog_name="stressgpu", standalone_mode=False)
     except UsageError as error:
-        code = _refuse(str(error))
+        code = _print_usage_error(str(error))
     except _ParsingError as error:
-        code = _refuse(error.format_message())
+        command = error.ctx.command_path if error.ctx else "stressgpu"
+        problem = error.format_message().removesuffix(".")
+        code = _print_usage_error(f"{problem}{'' if problem.endswith('?') else '.'} See `{command} -h`.")
     except (typer.Abort, KeyboardInterrupt):
         code = EXIT_CODES["incomplete"]
     sys.exit(EXIT_CODES["incomplete"] if code == _TYPER_INTERRUPTED else code)
 
 
-def _refuse(message: str) -> int:
+def _print_usage_error(message: str) -> int:
+    """Prints the message as one line, and returns the exit code."""
     typer.echo(f"stressgpu: {' '.join(message.split())}", err=True)
-    return _WRONG_CALL
+    return USAGE_EXIT_CODE

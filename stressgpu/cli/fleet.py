@@ -8,7 +8,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from stressgpu.cli.common import Json, app, console, print_json
+from stressgpu.cli.application import app, examples
+from stressgpu.cli.options import Json
+from stressgpu.cli.output import console, print_json
 from stressgpu.cli.report import Strict, finish_summary
 from stressgpu.commands.burn import BurnOptions
 from stressgpu.model.errors import UsageError
@@ -24,7 +26,7 @@ class _Command(TyperCommand):
         """Click drops the `--`, which here parts sbatch's options from the burn's."""
         at = args.index("--") if "--" in args else len(args)
         ctx.meta[_BURN_WORDS] = args[at + 1 :]
-        return super().parse_args(ctx, args[:at])
+        return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args[:at]])
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["--nodes LIST [OPTIONS] [SBATCH OPTIONS] [-- BURN OPTIONS]"]
@@ -43,7 +45,15 @@ def _as_burn_reads(context: Any) -> tuple[SharedOptions, BurnOptions]:
     return SharedOptions(**fields(SharedOptions)), BurnOptions(**fields(BurnOptions))
 
 
-@app.command(cls=_Command, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+_EXAMPLES = {
+    "Burn 16 nodes for 10 minutes each": "stressgpu fleet --nodes 'gpu[01-16]' -- --minutes 10",
+    "Only print the sbatch commands": "stressgpu fleet --nodes 'gpu[01-16]' --partition gpu --dry-run",
+}
+# `-h` is not declared, because Click would also find it inside an sbatch option such as `-Ch100`.
+_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
+
+
+@app.command(cls=_Command, context_settings=_SETTINGS, epilog=examples(_EXAMPLES))
 def fleet(
     context: typer.Context,
     nodes: Annotated[list[str], typer.Option(metavar="LIST", help="As Slurm writes them: 'gpu[001-128]'.")],

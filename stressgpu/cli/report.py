@@ -1,26 +1,35 @@
-"""`report`."""
+"""The options and help of `stressgpu report`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stressgpu.cli.common import Json, app, console, finish, print_ending
+from stressgpu.cli.application import app, argument, examples
+from stressgpu.cli.options import Json
+from stressgpu.cli.output import console, finish, print_result
 from stressgpu.commands.report import ReportOptions, rebuild
 from stressgpu.fleet.find_runs import is_one_run
 from stressgpu.model.errors import UsageError
 from stressgpu.model.fleet_summary import Summary
 
 Strict = Annotated[
-    bool, typer.Option("--strict", help="A node with warnings, or that is unlike the rest, does not pass.")
+    bool,
+    typer.Option("--strict", help="Do not pass a node that has warnings, or that differs from the others."),
 ]
+_EXAMPLES = {
+    "See what a run was doing when the machine crashed": "stressgpu report stressgpu-runs/20250131-093000",
+    "Write a bundle for a bug report": "stressgpu report stressgpu-runs/20250131-093000 --bundle",
+    "Summarise the runs of 16 nodes": "stressgpu report runs/ --expect-nodes 'gpu[01-16]'",
+}
 
 
 def finish_summary(summary: Summary, folder: Path, json: bool) -> int:
-    # Summaries are imported late, so that a burn runs where ClusterShell and junitparser are not installed.
+    """Prints the summary of many runs, and returns its exit code."""
+    # Imported late, so that a burn can run where ClusterShell and junitparser are not installed.
     from stressgpu.fleet.report.terminal import lines
 
-    print_ending(lines(summary, folder), summary, json)
+    print_result(lines(summary, folder), summary, json)
     return summary.exit_code
 
 
@@ -34,25 +43,32 @@ def _summarise(
     return gather(runs, GatherOptions(out, list(dict.fromkeys(nodes)), strict), console(stderr=True))
 
 
-@app.command()
+@app.command(epilog=examples(_EXAMPLES))
 def report(
-    runs: Annotated[
-        list[Path],
-        typer.Argument(metavar="RUN...", help="A run folder or its journal; several; or a folder of runs."),
-    ],
+    runs: Annotated[list[Path], argument("RUN")],
     expect_nodes: Annotated[
         list[str] | None,
-        typer.Option(metavar="LIST", help="Without a run from each, do not pass: 'gpu[001-128]'."),
+        typer.Option(
+            metavar="LIST",
+            help="The nodes that must each have a run, such as 'gpu[001-128]'. If a node has none, the "
+            "summary does not pass.  [default: not checked]",
+        ),
     ] = None,
     strict: Strict = False,
     bundle: Annotated[
-        bool, typer.Option("--bundle", help="Also write bundle.zip, with names masked, to post in public.")
+        bool,
+        typer.Option(
+            "--bundle",
+            help="Also write bundle.zip, to attach to a public bug report. User names, host names and "
+            "secrets in it are masked. For one run only.",
+        ),
     ] = False,
     nvidia_bug_report: Annotated[
         bool,
         typer.Option(
             "--nvidia-bug-report",
-            help="Also run nvidia-bug-report.sh, as root. Its output is private, and goes beside the bundle.",
+            help="Write the bundle, and also run nvidia-bug-report.sh, which needs root. Its output "
+            "contains private data, so it is saved next to the bundle, not inside it.",
         ),
     ] = False,
     json: Json = False,
@@ -60,14 +76,24 @@ def report(
         Path | None,
         typer.Option(
             metavar="DIR",
-            help="Where to write. [default: the run's or fleet's folder, or new under stressgpu-runs/]",
+            help="The folder to write the reports to.  [default: the folder of the run or the fleet; for "
+            "other summaries, a new folder under stressgpu-runs/]",
         ),
     ] = None,
 ) -> int:
-    """Rebuild a run's reports from its journal, even after a crash, or summarise many runs. Needs no GPU."""
+    """Rebuild the reports of a run, or summarise many runs.
+
+    RUN is a run folder, a journal, or a folder that contains run folders.
+
+    The reports are rebuilt from the run's journal, so this also works after a crash or a reboot. With
+    several runs, --expect-nodes or --strict, it writes one summary that compares the nodes. It needs no GPU.
+    """
     if len(runs) == 1 and not (expect_nodes or strict) and is_one_run(runs[0]):
         options = ReportOptions(out, bundle, nvidia_bug_report)
         return finish(*rebuild(runs[0], options, console(stderr=True)), json)
     if bundle or nvidia_bug_report:
-        raise UsageError("a bundle is of one run, and this call asks for a summary; bundle each on its own")
+        raise UsageError(
+            "a bundle holds one run, but these arguments ask for a summary. Run "
+            "`stressgpu report RUN --bundle` for each run, without --expect-nodes or --strict"
+        )
     return finish_summary(*_summarise(runs, out, expect_nodes, strict), json)

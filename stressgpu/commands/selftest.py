@@ -1,4 +1,4 @@
-"""`selftest`: plant faults in stressgpu's own workers, and see the ordinary checks catch and place each."""
+"""`selftest`: injects faults into the workers, and confirms that the checks detect and locate them."""
 
 import asyncio
 import contextlib
@@ -27,59 +27,68 @@ from stressgpu.workloads.network_layers import first_convolution
 
 @dataclass(frozen=True)
 class _Test:
+    """One fault to inject, and the case to inject it into."""
+
     workload: str
     case: Case
-    plant: InjectedFault
-    placed: Callable[[Fault], bool]
+    injected: InjectedFault
+    is_expected: Callable[[Fault], bool]  # whether a reported fault has the right kind and location
 
-    def trial(self, planted: bool) -> Trial:
+    def trial(self, inject: bool) -> Trial:
         return Trial(
             workload=self.workload,
             cases=(self.case,),
-            conditions=Conditions(plant=self.plant if planted else None),
+            conditions=Conditions(plant=self.injected if inject else None),
         )
 
 
-def _wrong(**fields: object) -> Callable[[Fault], bool]:
-    def placed(fault: Fault) -> bool:
+def _mismatch_with(**fields: object) -> Callable[[Fault], bool]:
+    """Returns a predicate that accepts a mismatch with these field values."""
+
+    def is_expected(fault: Fault) -> bool:
         mismatch: Mismatch | None = fault.mismatch
         return mismatch is not None and all(
             getattr(mismatch, name) == value for name, value in fields.items()
         )
 
-    return placed
+    return is_expected
 
 
-def _one_byte(check: str, byte: int) -> Callable[[Fault], bool]:
-    return _wrong(check=check, wrong=1, offset=byte // 8 * 8, bit_histogram={byte % 8 * 8: 1})
+def _mismatch_at_byte(check: str, byte: int) -> Callable[[Fault], bool]:
+    """Returns a predicate that accepts a mismatch in only the lowest bit of the byte at offset `byte`."""
+    return _mismatch_with(check=check, wrong=1, offset=byte // 8 * 8, bit_histogram={byte % 8 * 8: 1})
 
 
 def _gpu_tests(gpu: Gpu, seed: int) -> Iterator[_Test]:
-    draw, conv = random.Random(seed), first_convolution(seed)
+    generator, conv = random.Random(seed), first_convolution(seed)
 
     def in_conv(kind: InjectedFaultKind, **expected: object) -> _Test:
-        at = draw.randrange(1024)
-        return _Test("conv", conv, InjectedFault(kind, at), _wrong(index=at, wrong=1, **expected))
+        index = generator.randrange(1024)
+        return _Test(
+            "conv", conv, InjectedFault(kind, index), _mismatch_with(index=index, wrong=1, **expected)
+        )
 
     yield in_conv("flipped-bit", check="repeat", tensor="y", bit_histogram={0: 1})
     yield in_conv("nan", check="repeat", tensor="y", actual="0x7fc00000")
     yield in_conv("dropped-write", check="repeat", tensor="y", unwritten=True)
     yield in_conv("corrupted-input", check="input", tensor="x", bit_histogram={0: 1})
-    yield _Test("conv", conv, InjectedFault("stray-write", -3), _wrong(check="guard", tensor="y", index=-3))
-    byte, sm = draw.randrange(2**16), draw.randrange(gpu.multiprocessors // 2)
+    yield _Test(
+        "conv", conv, InjectedFault("stray-write", -3), _mismatch_with(check="guard", tensor="y", index=-3)
+    )
+    byte, sm = generator.randrange(2**16), generator.randrange(gpu.multiprocessors // 2)
     memory = MemoryCase(step="sweep", share=0.1, seed=seed)
-    yield _Test("memory", memory, InjectedFault("memory", byte), _one_byte("pattern", byte))
+    yield _Test("memory", memory, InjectedFault("memory", byte), _mismatch_at_byte("pattern", byte))
     yield _Test(
         "cores",
         CoresCase(unit="fp32", seed=seed),
         InjectedFault("multiprocessor", sm),
-        _wrong(check="cores", sm=sm),
+        _mismatch_with(check="cores", sm=sm),
     )
     yield _Test(
         "pcie",
         TransferCase(route="to-device", seed=seed),
         InjectedFault("transfer", byte),
-        _one_byte("transfer", byte),
+        _mismatch_at_byte("transfer", byte),
     )
     yield _Test(
         "conv",
@@ -93,13 +102,19 @@ def _gpu_tests(gpu: Gpu, seed: int) -> Iterator[_Test]:
 
 
 def _host_tests(cores: Sequence[int], seed: int) -> Iterator[_Test]:
-    draw = random.Random(seed)
-    core, byte = draw.choice(cores), draw.randrange(MIB)
-    yield _Test("host", CpuCase(seed=seed), InjectedFault("cpu", core), _wrong(check="cpu", core=core))
-    yield _Test("host", RamCase(bytes=8 * MIB, seed=seed), InjectedFault("ram", byte), _one_byte("ram", byte))
+    generator = random.Random(seed)
+    core, byte = generator.choice(cores), generator.randrange(MIB)
+    yield _Test(
+        "host", CpuCase(seed=seed), InjectedFault("cpu", core), _mismatch_with(check="cpu", core=core)
+    )
+    yield _Test(
+        "host", RamCase(bytes=8 * MIB, seed=seed), InjectedFault("ram", byte), _mismatch_at_byte("ram", byte)
+    )
 
 
-class _Planting:
+class _FaultInjector:
+    """Runs the tests, and records in the journal whether each injected fault was detected."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor, self._record = supervisor, supervisor.record
         self._faults: list[Fault] = []
@@ -110,39 +125,42 @@ class _Planting:
             self._faults.append(event.fault)
         self._record(event)
 
-    async def _faults_of(self, lane: GpuRunner, trial: Trial) -> list[Fault]:
+    async def _faults_of(self, runner: GpuRunner, trial: Trial) -> list[Fault]:
         before = len(self._faults)
-        await lane.run(trial)
-        return [fault for fault in self._faults[before:] if fault.gpu == lane.uuid]
+        await runner.run(trial)
+        return [fault for fault in self._faults[before:] if fault.gpu == runner.uuid]
 
     async def run(self, gpu: Gpu | None, tests: Iterator[_Test]) -> None:
-        lane = GpuRunner(self._supervisor, gpu)
+        runner = GpuRunner(self._supervisor, gpu)
         with contextlib.suppress(GaveUpError):
             for test in tests:
-                # The same work with nothing planted. If that fails, a plant would prove nothing.
-                if await self._faults_of(lane, test.trial(planted=False)):
+                # If the work fails without the injected fault, then injecting it would prove nothing.
+                if await self._faults_of(runner, test.trial(inject=False)):
                     continue
-                faults = await self._faults_of(lane, test.trial(planted=True))
-                caught = len(faults) == 1 and test.placed(faults[0])
-                detail = " ".join(fault.detail for fault in faults) or "No fault was seen."
+                faults = await self._faults_of(runner, test.trial(inject=True))
+                caught = len(faults) == 1 and test.is_expected(faults[0])
+                detail = " ".join(fault.detail for fault in faults) or "No fault was detected."
                 self._record(
-                    InjectedFaultChecked(gpu=lane.uuid, plant=test.plant.kind, caught=caught, detail=detail)
+                    InjectedFaultChecked(
+                        gpu=runner.uuid, plant=test.injected.kind, caught=caught, detail=detail
+                    )
                 )
-            await lane.close()
+            await runner.close()
 
 
 def selftest(shared: SharedOptions, console: Console) -> tuple[Report, Path]:
+    """Runs the tests on every GPU and on the host. Returns the report and the run folder."""
     seed = shared.chosen_seed()
 
-    async def work(site: RunContext) -> None:
-        supervisor, gpus = site.supervisor, site.gpus
-        planting = _Planting(supervisor)
+    async def work(context: RunContext) -> None:
+        supervisor, gpus = context.supervisor, context.gpus
+        injector = _FaultInjector(supervisor)
         simulated = isinstance(supervisor.machine, SimulatedSpec)
         cores = range(CPU_CORES) if simulated else sorted(os.sched_getaffinity(0))
         async with asyncio.TaskGroup() as group:
             for gpu in gpus:
-                group.create_task(planting.run(gpu, _gpu_tests(gpu, seed)))
-            group.create_task(planting.run(None, _host_tests(cores, seed)))
+                group.create_task(injector.run(gpu, _gpu_tests(gpu, seed)))
+            group.create_task(injector.run(None, _host_tests(cores, seed)))
 
     return run_session(
         shared, RunPlan("selftest", seed, ("conv", "memory", "cores", "pcie"), ("host",), work), console

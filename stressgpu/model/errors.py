@@ -1,9 +1,11 @@
 """Errors that end a command."""
 
+USAGE_EXIT_CODE = 2
+
 
 class UsageError(Exception):
-    """A wrong call, or a file that cannot be used. Exit code 2."""
+    """The arguments are invalid, or a file cannot be read or written. The command exits with code 2."""
 
 
 class WorkerBugError(Exception):
-    """A worker raised an exception that no machine can be blamed for. Exit code 1."""
+    """A worker raised an exception because of a bug in stressgpu. The command exits with code 1."""

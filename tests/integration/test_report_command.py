@@ -114,7 +114,7 @@ def test_a_wrong_call_gets_one_line(command, tmp_path):
     (tmp_path / "empty").mkdir()
     for call, cause in (
         ((tmp_path / "report.json",), "give the run's folder"),
-        ((run, run, "--bundle"), "a bundle is of one run"),
+        ((run, run, "--bundle"), "a bundle holds one run"),
         ((tmp_path / "absent",), "no such run"),
         ((tmp_path / "empty",), "holds no journal.jsonl"),
         ((run, "--out", run / "journal.jsonl"), "exists"),
