@@ -18,8 +18,11 @@ _Names = str | Iterable[str | int]
 _WRONG_CALL = 2
 _SWITCHES, _MAY_BE_EMPTY = ("fail_fast", "strict", "dry_run"), ("skip", "under")
 _LONGEST_WORD = 30_000  # Linux passes on 128 KiB
+# The child inherits the signals that its caller ignores or blocks, and SIGTERM must be able to stop it.
 _CHILD = """
-import sys
+import signal, sys
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
+signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 from stressgpu.run.forking import die_with
 if die_with(int(sys.argv.pop(1))):
     from stressgpu.cli import main

@@ -16,7 +16,7 @@ import typer
 import stressgpu
 from stressgpu import _api
 from stressgpu.cli import app
-from tests.support.cli_runner import is_alive, wait_until
+from tests.support.cli_runner import PATIENCE_SECONDS, is_alive, wait_until
 from tests.support.paths import ROOT
 
 
@@ -69,9 +69,18 @@ def test_arguments_become_a_command_to_which_a_report_can_add_its_seed():
     assert _api._words("repro", "-log", options) == words
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_a_burn_ends_with_its_caller(tmp_path, ending):
-    script = "import stressgpu, sys; stressgpu.burn(workloads='host', simulate='healthy', out=sys.argv[1])"
+@pytest.mark.parametrize(
+    ("set_up", "ending"),
+    [
+        ("pass", signal.SIGINT),
+        ("pass", signal.SIGKILL),
+        ("signal(SIGINT, SIG_IGN)", signal.SIGTERM),  # as when started from a background shell
+        ("signal(SIGTERM, SIG_IGN); pthread_sigmask(SIG_BLOCK, [SIGTERM])", signal.SIGINT),
+    ],
+)
+def test_a_burn_ends_with_its_caller(tmp_path, set_up, ending):
+    burn = "import stressgpu, sys; stressgpu.burn(workloads='host', simulate='healthy', out=sys.argv[1])"
+    script = f"from signal import *; {set_up}; {burn}"
     journal = tmp_path / "journal.jsonl"
     with subprocess.Popen(
         [sys.executable, "-c", script, tmp_path], cwd=ROOT, stderr=subprocess.PIPE
@@ -79,9 +88,10 @@ def test_a_burn_ends_with_its_caller(tmp_path, ending):
         try:
             wait_until(lambda: journal.exists() and "trial-started" in journal.read_text(), "the burn")
             processes = psutil.Process(caller.pid).children(recursive=True)
-        finally:
             caller.send_signal(ending)
-        said = caller.stderr.read()
+            said = caller.communicate(timeout=PATIENCE_SECONDS)[1]
+        finally:
+            caller.kill()  # or a failed test would wait for the whole burn
     wait_until(lambda: not any(map(is_alive, processes)), "its processes to end")
     if ending == signal.SIGINT:
         assert b"KeyboardInterrupt" in said
