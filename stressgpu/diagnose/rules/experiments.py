@@ -281,7 +281,7 @@ class ExperimentRules:
             path = other_version_passed[0].first.subject
             files = self._evidence.installation.libraries
             versions = dict.fromkeys(file.version for file in files if file.path == path and file.version)
-            sentences += tuple(f"The cuDNN that passed is version {version}." for version in versions)
+            sentences += tuple(f"The cuDNN that passed is {version}." for version in versions)
             command = f"stressgpu burn --cudnn {shlex.quote(path)}"
             step = f"Use the cuDNN that passed. Test it first with `{command}`."
         certain = bool(other_version_passed) + bool(other_gpu_failed) + same_values >= 2
