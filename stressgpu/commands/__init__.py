@@ -1,1 +1,1 @@
-"""One file for each command. Each returns a report."""
+"""What each command does, in one file for each command. `cli` holds their options and help."""

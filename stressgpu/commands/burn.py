@@ -1,4 +1,4 @@
-"""`burn`: stress every GPU and the host, and check every result."""
+"""`burn`: stresses every GPU and the host, and checks every result."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,20 +14,27 @@ from stressgpu.model.report import Report
 from stressgpu.run.preflight import try_cudnn
 from stressgpu.run.schedule import BurnPlan, Schedule
 from stressgpu.session.session import RunContext, RunPlan, run_session
-from stressgpu.session.shared_options import MOST_MINUTES, SharedOptions, names_in, require_range
+from stressgpu.session.shared_options import (
+    MAX_PROCESSES,
+    MOST_MINUTES,
+    SharedOptions,
+    parse_choices,
+    require_range,
+)
 from stressgpu.triage.triage import Triage
 from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS
 
 WORKLOAD_NAMES = tuple(workload.name for workload in (*GPU_WORKLOADS, *HOST_WORKLOADS))
-MOST_PROCESSES = 64
 _PULSE_NOTICE = (
-    "`pulse` will switch the full load on and off, which can reboot a machine whose power supply is weak. "
-    "Save your work, or press Ctrl-C and run with `--skip pulse`."
+    "The `pulse` workload switches full GPU load on and off. This can reboot a machine that has a weak "
+    "power supply. Save your work now, or press Ctrl-C and run again with `--skip pulse`."
 )
 
 
 @dataclass(frozen=True)
 class BurnOptions:
+    """The options of `burn`, as the user gave them."""
+
     minutes: float = 30
     workloads: str | None = None
     skip: str | None = None
@@ -39,41 +46,41 @@ class BurnOptions:
     triage_minutes: float = 5
 
 
-def _workload_names(option: str, text: str | None) -> list[str]:
-    names = [] if text is None else names_in(option, text.lower())
-    for name in names:
-        if name not in WORKLOAD_NAMES:
-            raise UsageError(
-                f"{option}: no workload is named {name!r}; there are {', '.join(WORKLOAD_NAMES)}"
-            )
-    return names
+def _parse_workloads(option: str, text: str | None) -> list[str]:
+    return [] if text is None else parse_choices(option, text.lower(), "workload", WORKLOAD_NAMES)
 
 
-def _memory_share(text: str | None) -> float | None:
+def _parse_memory_share(text: str | None) -> float | None:
+    """Converts a percentage such as `95%` to a fraction."""
     if text is None:
         return None
     try:
         percent = float(text.strip().removesuffix("%"))
     except ValueError:
         raise UsageError(
-            f"--memory takes a percentage of free memory, such as 95%, and not {text!r}"
+            f"--memory must be a percentage of free memory, such as 95%, but is {text!r}"
         ) from None
-    require_range("--memory, a percentage,", percent, 1, 100)
+    require_range("--memory (a percentage)", percent, 1, 100)
     return percent / 100
 
 
-async def _burn_and_triage(site: RunContext, plan: BurnPlan, options: BurnOptions) -> RunEnded | None:
-    """Triage has the machine to itself: after the doctor's checks, between rounds, and at the end."""
-    evidence = site.evidence
+async def _burn_and_triage(context: RunContext, plan: BurnPlan, options: BurnOptions) -> RunEnded | None:
+    """Alternates between the workloads and triage. Returns the ending if the burn stopped early.
+
+    No workload runs during triage. Triage runs after the preflight checks, between rounds, and at the end.
+    """
+    evidence = context.evidence
 
     def must_stop() -> bool:
-        """A fault of the software's is no reason to stop testing the hardware."""
+        """Whether --fail-fast ends the burn. After a software fault, the hardware is still tested."""
         explanations = Diagnosis(evidence).explanations if options.fail_fast else ()
-        return any(each is None or each.side != "software" for each in explanations)
+        return any(found is None or found.side != "software" for found in explanations)
 
-    await try_cudnn(site.supervisor, site.gpus, plan.seed)
-    triage = Triage(site.supervisor, evidence, site.other_copies, 60 * options.triage_minutes, site.folder)
-    schedule = Schedule(site.supervisor, plan, site.gpus)
+    await try_cudnn(context.supervisor, context.gpus, plan.seed)
+    triage = Triage(
+        context.supervisor, evidence, context.other_cudnn, 60 * options.triage_minutes, context.folder
+    )
+    schedule = Schedule(context.supervisor, plan, context.gpus)
     while True:
         await triage.run_experiments()
         if schedule.finished or must_stop():
@@ -83,20 +90,20 @@ async def _burn_and_triage(site: RunContext, plan: BurnPlan, options: BurnOption
 
 
 def plan_burn(shared: SharedOptions, options: BurnOptions) -> RunPlan:
-    """Checks the options, and runs nothing."""
+    """Validates the options and returns the plan of the run. It starts nothing."""
     require_range("--minutes", options.minutes, 0.001, MOST_MINUTES)
     require_range("--triage-minutes", options.triage_minutes, 0, MOST_MINUTES)
-    require_range("--procs", options.procs, 1, MOST_PROCESSES)
+    require_range("--procs", options.procs, 1, MAX_PROCESSES)
     if options.expect_gpus is not None:
         require_range("--expect-gpus", options.expect_gpus, 1, 1024)
     named, skipped = (
-        _workload_names("--workloads", options.workloads),
-        _workload_names("--skip", options.skip),
+        _parse_workloads("--workloads", options.workloads),
+        _parse_workloads("--skip", options.skip),
     )
     chosen = [name for name in named or WORKLOAD_NAMES if name not in skipped]
     if not chosen:
-        raise UsageError("--skip leaves no workload to run")
-    memory_share = _memory_share(options.memory)
+        raise UsageError("--skip excludes all the selected workloads, so there is nothing to run")
+    memory_share = _parse_memory_share(options.memory)
     plan = BurnPlan(
         gpu_workloads=[workload for workload in GPU_WORKLOADS if workload.name in chosen],
         host_workloads=[workload for workload in HOST_WORKLOADS if workload.name in chosen],
@@ -107,14 +114,14 @@ def plan_burn(shared: SharedOptions, options: BurnOptions) -> RunPlan:
         named=frozenset(named),
     )
 
-    async def work(site: RunContext) -> RunEnded | None:
-        supervisor, gpus = site.supervisor, site.gpus
-        everything = [(gpu.uuid, workload.name) for gpu in gpus for workload in GPU_WORKLOADS]
-        for uuid, name in [*everything, *((None, workload.name) for workload in HOST_WORKLOADS)]:
+    async def work(context: RunContext) -> RunEnded | None:
+        supervisor, gpus = context.supervisor, context.gpus
+        gpu_workloads = [(gpu.uuid, workload.name) for gpu in gpus for workload in GPU_WORKLOADS]
+        for uuid, name in [*gpu_workloads, *((None, workload.name) for workload in HOST_WORKLOADS)]:
             if name not in chosen:
-                reason = "left out by " + ("--skip" if name in skipped else "--workloads")
+                reason = "excluded by " + ("--skip" if name in skipped else "--workloads")
                 supervisor.record(Skipped(gpu=uuid, workload=name, reason=reason, applies=False))
-        return await _burn_and_triage(site, plan, options)
+        return await _burn_and_triage(context, plan, options)
 
     return RunPlan(
         command="burn",
@@ -124,7 +131,7 @@ def plan_burn(shared: SharedOptions, options: BurnOptions) -> RunPlan:
         work=work,
         seconds=plan.seconds,
         strict=options.strict,
-        examines=bool(plan.gpu_workloads),
+        runs_preflight=bool(plan.gpu_workloads),
         expected_gpus=options.expect_gpus,
         memory_share=memory_share,
         announcement=_PULSE_NOTICE if "pulse" in chosen and shared.simulate is None else "",
@@ -132,4 +139,5 @@ def plan_burn(shared: SharedOptions, options: BurnOptions) -> RunPlan:
 
 
 def burn(shared: SharedOptions, options: BurnOptions, console: Console) -> tuple[Report, Path]:
+    """Runs a burn. Returns the report and the run folder."""
     return run_session(shared, plan_burn(shared, options), console)

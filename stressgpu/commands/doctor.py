@@ -1,4 +1,4 @@
-"""`doctor`: check the installation in seconds."""
+"""`doctor`: checks the installation in seconds."""
 
 from pathlib import Path
 
@@ -11,24 +11,25 @@ from stressgpu.session.session import RunContext, RunPlan, run_session
 from stressgpu.session.shared_options import SharedOptions
 from stressgpu.triage.investigation_queue import InvestigationQueue
 
-# A fault that the facts do not explain gets what is left of this for experiments.
-_SECONDS = 8.0
+# If the checks do not explain a fault, experiments use the rest of this time.
+_TARGET_SECONDS = 8.0
 # A slow disk, or many GPUs without persistence mode, must not look like a hang.
 _SET_UP_SECONDS = 60.0
 
 
 def doctor(shared: SharedOptions, console: Console) -> tuple[Report, Path]:
+    """Inspects the installation and tries cuDNN on every GPU. Returns the report and the run folder."""
     seed = shared.chosen_seed()
 
-    async def work(site: RunContext) -> None:
-        await try_cudnn(site.supervisor, site.gpus, seed)
-        left = _SECONDS - site.supervisor.clock()
+    async def work(context: RunContext) -> None:
+        await try_cudnn(context.supervisor, context.gpus, seed)
+        seconds_left = _TARGET_SECONDS - context.supervisor.clock()
         await InvestigationQueue(
-            site.supervisor, site.evidence, site.other_copies, left, thorough=False
+            context.supervisor, context.evidence, context.other_cudnn, seconds_left, thorough=False
         ).run()
 
     return run_session(
         shared,
-        RunPlan("doctor", seed, (DOCTOR,), (), work, examines=True, set_up_seconds=_SET_UP_SECONDS),
+        RunPlan("doctor", seed, (DOCTOR,), (), work, runs_preflight=True, set_up_seconds=_SET_UP_SECONDS),
         console,
     )

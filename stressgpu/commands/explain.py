@@ -1,4 +1,4 @@
-"""`explain`: ranks the causes of a failure from its text. It needs no GPU, and runs nothing."""
+"""`explain`: ranks the possible causes of a failure from its text. It needs no GPU."""
 
 import sys
 from collections.abc import Iterator
@@ -14,37 +14,39 @@ from stressgpu.readers.shell_quoting import argument
 from stressgpu.readers.text_lines import name_of, read_lines
 from stressgpu.session.offline_report import offline_report
 
-_START = 200_000  # characters
+_HEAD_CHARACTERS = 200_000  # how much of the text is searched for signs of stressgpu's own output
 
 
-def _refusal(source: Path | BinaryIO, kind: str) -> UsageError:
+def _own_output_error(source: Path | BinaryIO, kind: str) -> UsageError:
     run = "RUN_FOLDER"
     if isinstance(source, Path) and (source.parent / "journal.jsonl").is_file():
         run = argument(str(source if kind == "journal" else source.parent))
     return UsageError(
-        f"{name_of(source)} holds stressgpu's own {kind}, which has its diagnosis already: "
-        f"`stressgpu report {run}` shows it. Give explain only what your own program printed."
+        f"{name_of(source)} contains stressgpu's own {kind}, which already has a diagnosis. "
+        f"To see it, run `stressgpu report {run}`. Use `explain` only on the output of your own program."
     )
 
 
-def _lines(source: Path | BinaryIO) -> Iterator[str]:
-    lines, start, size = read_lines(source), [], 0
+def _checked_lines(source: Path | BinaryIO) -> Iterator[str]:
+    """Returns the lines of `source`. Raises UsageError if stressgpu itself wrote the text."""
+    lines, head, size = read_lines(source), [], 0
     for line in lines:
-        start.append(line)
-        if (size := size + len(line) + 1) > _START:
+        head.append(line)
+        if (size := size + len(line) + 1) > _HEAD_CHARACTERS:
             break
-    if kind := own_output.kind_of("\n".join(start)):
-        raise _refusal(source, kind)
-    return chain(start, lines)
+    if kind := own_output.kind_of("\n".join(head)):
+        raise _own_output_error(source, kind)
+    return chain(head, lines)
 
 
 def explain(file: str, out: Path | None) -> Report:
+    """Reads `file` (`-` is standard input), and returns the report. Writes files only if `out` is given."""
     if file != "-":
         path = Path(file)
-        # A pipe, as from `<(dmesg)`, cannot be read again by the command that the answer suggests.
-        facts = read_facts(_lines(path), argument(file) if path.is_file() else "-")
+        # The report suggests commands that read the file again, which is impossible for a pipe.
+        facts = read_facts(_checked_lines(path), argument(file) if path.is_file() else "-")
     elif sys.stdin is None:
-        raise UsageError("Standard input is closed.")
+        raise UsageError("Standard input is closed. Give the name of a file instead of `-`.")
     else:
-        facts = read_facts(_lines(sys.stdin.buffer))
+        facts = read_facts(_checked_lines(sys.stdin.buffer))
     return offline_report("explain", [TextRead(facts=facts)], out)

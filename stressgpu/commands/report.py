@@ -1,4 +1,4 @@
-"""`report`: rebuild a run's files from its journal, which is only ever read."""
+"""`report`: rebuilds the reports of a run from its journal. The journal is never changed."""
 
 import os
 from dataclasses import dataclass
@@ -20,74 +20,83 @@ from stressgpu.session.machine_identity import is_this_machine
 from stressgpu.session.overwrite_protection import foreign_files, holds_this_run, is_foreign_bundle
 from stressgpu.session.system_logs import collect_bug_report
 
-_DERIVED = ("report.json", "report.md", "report.html", "cases", "repro", BUNDLE)
-_ELSEWHERE = "to write somewhere else, use --out"
+_GENERATED_NAMES = ("report.json", "report.md", "report.html", "cases", "repro", BUNDLE)
+_USE_OUT = "Use --out to write to another folder"
 
 
 @dataclass(frozen=True)
 class ReportOptions:
+    """The options of `report` for a single run."""
+
     out: Path | None = None
     bundle: bool = False
     nvidia_bug_report: bool = False
 
 
-def _require_room(journal: Path, folder: Path, report: Report, files: dict[str, bytes], bundle: bool) -> None:
+def _refuse_to_overwrite(
+    journal: Path, folder: Path, report: Report, files: dict[str, bytes], bundle: bool
+) -> None:
+    """Raises UsageError if writing to `folder` would replace a file that this run did not write."""
     if not ((folder / JOURNAL).exists() and journal.samefile(folder / JOURNAL)):
-        again = holds_this_run(folder, report) and journal.name not in _DERIVED
-        names = [JOURNAL] if again else [JOURNAL, *_DERIVED]
-        if taken := [name for name in names if os.path.lexists(folder / name)]:
-            reason = f"{folder} already holds {taken[0]}, and a run is never overwritten"
-            raise UsageError(f"{reason}; choose a new folder with --out")
+        written_before = holds_this_run(folder, report) and journal.name not in _GENERATED_NAMES
+        names = [JOURNAL] if written_before else [JOURNAL, *_GENERATED_NAMES]
+        if existing := [name for name in names if os.path.lexists(folder / name)]:
+            reason = f"{folder} already contains {existing[0]}, and a run is never overwritten"
+            raise UsageError(f"{reason}. {_USE_OUT}")
     foreign = foreign_files(folder, files, report)
     if foreign := foreign + [BUNDLE] * (bundle and is_foreign_bundle(folder / BUNDLE, report)):
-        reason = f"{folder / foreign[0]} is not shown to be this run's own, so it is never overwritten"
-        raise UsageError(f"{reason}; {_ELSEWHERE}")
+        reason = f"{folder / foreign[0]} may not belong to this run, and such a file is never overwritten"
+        raise UsageError(f"{reason}. {_USE_OUT}")
 
 
-def _bug_report(evidence: Evidence, folder: Path, console: Console) -> None:
-    print_plain(console, "Running nvidia-bug-report.sh, which can take minutes.")
+def _run_nvidia_bug_report(evidence: Evidence, folder: Path, console: Console) -> None:
+    print_plain(console, "Running nvidia-bug-report.sh, which can take several minutes.")
     try:
         path = collect_bug_report(folder)
     except (UsageError, OSError) as error:
-        step = "It comes with the driver, and needs root: run `sudo nvidia-bug-report.sh` yourself."
-        print_plain(console, f"There is no NVIDIA bug report: {error}. {step}")
+        step = "The script comes with the driver, and needs root. Run `sudo nvidia-bug-report.sh` yourself."
+        print_plain(console, f"Could not create the NVIDIA bug report: {error}. {step}")
         return
-    print_plain(console, f"PRIVATE, with nothing masked, so send it to NVIDIA alone: {path}")
-    if evidence.started.simulated or not is_this_machine(evidence.started.origin):
-        whose = "the SIMULATED one" if evidence.started.simulated else "shown to be the one that made the run"
-        print_plain(console, f"It describes this machine, which is not {whose}.")
+    print_plain(console, f"This file is PRIVATE. Nothing in it is masked, so send it only to NVIDIA: {path}")
+    if evidence.started.simulated:
+        print_plain(console, "The file describes this real machine, but the run was SIMULATED.")
+    elif not is_this_machine(evidence.started.origin):
+        print_plain(console, "The file describes this machine, but the run may be from another machine.")
 
 
-def _rebuild(journal: Path, folder: Path, bundle: bool, console: Console) -> tuple[Report, LoadedJournal]:
-    reading = LoadedJournal(journal, folder)
-    report, timeline = build_report(reading.evidence), reading.evidence.timeline
-    _require_room(journal, folder, report, render(report, timeline) | reading.files, bundle)
+def _write_reports(
+    journal: Path, folder: Path, bundle: bool, console: Console
+) -> tuple[Report, LoadedJournal]:
+    loaded = LoadedJournal(journal, folder)
+    report, timeline = build_report(loaded.evidence), loaded.evidence.timeline
+    _refuse_to_overwrite(journal, folder, report, render(report, timeline) | loaded.files, bundle)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, content in reading.files.items():
+    for name, content in loaded.files.items():
         (folder / name).write_bytes(content)
     try:
         write_files(report, timeline, folder)
-        left_out = write_bundle(journal, reading.events, reading.evidence, folder) if bundle else []
+        excluded = write_bundle(journal, loaded.events, loaded.evidence, folder) if bundle else []
     except UsageError as error:
-        raise UsageError(f"{error}; {_ELSEWHERE}") from None
-    if left_out:
-        more = f" and {len(left_out) - 1:,} more" * (len(left_out) > 1)
-        print_plain(console, f"Left out of the bundle, as not captured by stressgpu: {left_out[0]}{more}.")
-    return report, reading
+        raise UsageError(f"{error}. {_USE_OUT}") from None
+    if excluded:
+        more = f" and {len(excluded) - 1:,} more" * (len(excluded) > 1)
+        print_plain(console, f"Not in the bundle, because stressgpu did not write them: {excluded[0]}{more}.")
+    return report, loaded
 
 
 def rebuild(run: Path, options: ReportOptions, console: Console) -> tuple[Report, Path]:
+    """Writes the reports of one run again, and its bundle if requested. Returns the report and its folder."""
     journal, bundle = journal_in(run), options.bundle or options.nvidia_bug_report
     folder = options.out or journal.parent
     try:
-        report, reading = _rebuild(journal, folder, bundle, console)
-        if reading.is_overtaken:  # what was just written may have replaced the run's own last word
-            report, reading = _rebuild(journal, folder, bundle, console)
+        report, loaded = _write_reports(journal, folder, bundle, console)
+        if loaded.has_ended_since:  # the files just written may have replaced the run's final reports
+            report, loaded = _write_reports(journal, folder, bundle, console)
     except OSError as error:
         where = error.filename or folder
-        raise UsageError(f"{where}: {error.strerror}; {_ELSEWHERE}") from None
+        raise UsageError(f"{where}: {error.strerror}. {_USE_OUT}") from None
     if options.nvidia_bug_report:
-        _bug_report(reading.evidence, folder, console)
+        _run_nvidia_bug_report(loaded.evidence, folder, console)
     elif bundle:
         print_plain(console, BUG_REPORT_HINT)
     return report, folder

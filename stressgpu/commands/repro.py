@@ -1,4 +1,4 @@
-"""`repro`: run one failure again."""
+"""`repro`: runs a failure again, and finds its cause."""
 
 import asyncio
 import dataclasses
@@ -26,24 +26,26 @@ from stressgpu.run.worker_process import Deadlines
 from stressgpu.session.machine_identity import printable
 from stressgpu.session.offline_report import offline_report
 from stressgpu.session.session import RunContext, RunPlan, run_session
-from stressgpu.session.shared_options import MOST_MINUTES, SharedOptions, names_in, require_range
+from stressgpu.session.shared_options import MOST_MINUTES, SharedOptions, parse_choices, require_range
 from stressgpu.triage.replay import size_limits
 from stressgpu.triage.replay.conditions import CONDITIONS
 from stressgpu.triage.replay.replay_runner import ReplayPlan, ReplayRunner
 from stressgpu.triage.triage import Triage
 from stressgpu.workloads.recipes import RECIPES
 
-_USUAL_TRIES, _MOST_TRIES = 10, 100_000
-_SIMULATED_LIMIT = 80 * GIB
-_SCALED_DOWN = "The simulated GPUs are tiny, so they run each case scaled down."
-_HOLDING_NOTICE = (
-    "`memory-held` will take nearly all of the GPU's free memory, "
-    "so other programs on it may fail to get any meanwhile."
+_DEFAULT_TRIES, _MAX_TRIES = 10, 100_000
+_SIMULATED_GPU_BYTES = 80 * GIB  # a simulated run refuses the cases that a real GPU of this size would
+_SCALED_DOWN = "The simulated GPUs have very little memory, so they run a smaller version of each case."
+_MEMORY_HELD_NOTICE = (
+    "The `memory-held` condition allocates nearly all free GPU memory. "
+    "During this run, other programs on the same GPU may run out of memory."
 )
 
 
 @dataclass(frozen=True)
 class ReproOptions:
+    """The options of `repro`, as the user gave them."""
+
     tries: int | None = None
     minutes: float | None = None
     under: str | None = None
@@ -52,19 +54,22 @@ class ReproOptions:
     triage_minutes: float = 5
 
 
-def _target(name: str, seed: int) -> Target:
+def _load_target(name: str, seed: int) -> Target:
+    """Returns the cases of a recipe, a file or a folder. Cases that have no stored seed get a new one."""
     if name in RECIPES:
         recipe = RECIPES[name]
         target = Target(
             kind="recipe",
             name=name,
             cases=recipe.cases,
-            notes=(f"It follows this report: {recipe.symptom}.",),
+            notes=(f"This recipe is based on a reported failure: {recipe.symptom}.",),
         )
     elif name != "-" and not os.path.lexists(name):
-        raise UsageError(f"{name!r} is no file, folder or recipe; the recipes are {', '.join(RECIPES)}")
+        raise UsageError(
+            f"there is no file, folder or recipe named {name!r}. The recipes are {', '.join(RECIPES)}"
+        )
     elif name == "-" and sys.stdin is None:
-        raise UsageError("Standard input is closed.")
+        raise UsageError("Standard input is closed. Give the name of a file instead of `-`.")
     else:
         target = replace(read_target(sys.stdin.buffer if name == "-" else Path(name)), name=printable(name))
     if target.kind in ("case", "run"):
@@ -73,72 +78,81 @@ def _target(name: str, seed: int) -> Target:
     return replace(target, cases=tuple(seeded))
 
 
-def _shortfalls(target: Target) -> Iterator[WorkIncomplete]:
+def _missed_work(target: Target) -> Iterator[WorkIncomplete]:
+    """Yields an event that prevents a pass, if the call that failed in the log cannot be replayed."""
     if target.missed:
-        message = f"{target.missed}, which failed in the log, cannot be replayed. Only the other calls were."
+        message = f"{target.missed} failed in the log, but cannot be replayed. Only the other calls were run."
         step = "Check the installation with `stressgpu doctor`, and the hardware with `stressgpu burn`."
         yield WorkIncomplete(gpu=None, message=message, next_step=step)
 
 
-def _plan(options: ReproOptions, kills: bool) -> ReplayPlan:
+def _replay_plan(options: ReproOptions, kills: bool) -> ReplayPlan:
+    """Validates the options, and returns how often and under which conditions to run the cases."""
     require_range("--triage-minutes", options.triage_minutes, 0, MOST_MINUTES)
     if options.tries is not None:
-        require_range("--tries", options.tries, 1, _MOST_TRIES)
+        require_range("--tries", options.tries, 1, _MAX_TRIES)
     if options.minutes is not None:
         require_range("--minutes", options.minutes, 0.001, MOST_MINUTES)
-    names = ["clean"] if options.under is None else names_in("--under", options.under.lower())
-    for name in names:
-        if name not in CONDITIONS:
-            raise UsageError(f"--under: no condition is named {name!r}; there are {', '.join(CONDITIONS)}")
+    under = "clean" if options.under is None else options.under.lower()
+    names = parse_choices("--under", under, "condition", CONDITIONS)
     seconds = None if options.minutes is None else 60 * options.minutes
-    tries = options.tries or (None if seconds else _USUAL_TRIES)
+    tries = options.tries or (None if seconds else _DEFAULT_TRIES)
     return ReplayPlan(cast(list[ReproCondition], names), tries, seconds, options.fail_fast, kills)
 
 
 class _Repro:
+    """Runs a target's cases on the GPUs and on the host."""
+
     def __init__(self, target: Target, plan: ReplayPlan, options: ReproOptions, simulated: bool) -> None:
         self._plan, self._options, self._simulated = plan, options, simulated
         cases = [size_limits.runnable(case) for case in target.cases]
-        self.on_the_host: list[Case] = [case for case in cases if case.on_host]
-        self.on_gpus = [case for case in cases if not case.on_host]
+        self.host_cases: list[Case] = [case for case in cases if case.on_host]
+        self.gpu_cases = [case for case in cases if not case.on_host]
 
     def _why_too_large(self, case: Case, gpu: Gpu) -> str | None:
         return size_limits.why_too_large(
-            case, replace(gpu, total_bytes=_SIMULATED_LIMIT) if self._simulated else gpu
+            case, replace(gpu, total_bytes=_SIMULATED_GPU_BYTES) if self._simulated else gpu
         )
 
-    def vet(self, gpus: Sequence[Gpu]) -> None:
+    def check_gpus(self, gpus: Sequence[Gpu]) -> None:
+        """Raises UsageError if the first case, which is the one that failed, is too large for a GPU."""
         for gpu in gpus:
-            if why := self._why_too_large(self.on_gpus[0], gpu):
-                raise UsageError(f"{self.on_gpus[0].label} is too large: {why}")
+            if reason := self._why_too_large(self.gpu_cases[0], gpu):
+                raise UsageError(f"{self.gpu_cases[0].label} is too large: {reason}")
 
-    def _cases_for(self, gpu: Gpu, site: RunContext) -> list[Case]:
+    def _cases_for(self, gpu: Gpu, context: RunContext) -> list[Case]:
+        """Returns the cases that fit on `gpu`, and records a warning for each other case."""
         cases = []
-        for case in self.on_gpus:
-            if why := self._why_too_large(case, gpu):
-                message, step = f"{case.label} was not run: {why}.", "Log the program with a smaller batch."
-                site.supervisor.record(WarningIssued(gpu=gpu.uuid, message=message, next_step=step))
+        for case in self.gpu_cases:
+            if reason := self._why_too_large(case, gpu):
+                message = f"{case.label} was not run: {reason}."
+                step = "Run your program with a smaller batch size, and record a new log."
+                context.supervisor.record(WarningIssued(gpu=gpu.uuid, message=message, next_step=step))
             else:
                 cases.append(size_limits.as_run_on(gpu, case, scale_down=self._simulated))
         return cases
 
-    async def work(self, site: RunContext) -> RunEnded | None:
-        gpus = max(1, len(site.gpus))
-        room = available_bytes() // site.supervisor.worker_bytes // gpus
-        plan = dataclasses.replace(self._plan, most_processes=room)
-        # The CPU's answer to a large RNN is most of a try.
+    async def work(self, context: RunContext) -> RunEnded | None:
+        gpus = max(1, len(context.gpus))
+        max_processes = available_bytes() // context.supervisor.worker_bytes // gpus
+        plan = dataclasses.replace(self._plan, most_processes=max_processes)
+        # For a large RNN, computing the expected result on the CPU takes most of a try's time.
         threads = str(max(1, len(os.sched_getaffinity(0)) // gpus // 2))
-        supervisor = site.supervisor.with_variables({"OPENBLAS_NUM_THREADS": threads})
+        supervisor = context.supervisor.with_variables({"OPENBLAS_NUM_THREADS": threads})
         async with asyncio.TaskGroup() as group:
-            for gpu in site.gpus:
-                campaign = ReplayRunner(supervisor, site.evidence, gpu, self._cases_for(gpu, site), plan)
-                group.create_task(campaign.run())
-            if self.on_the_host:
+            for gpu in context.gpus:
+                runner = ReplayRunner(supervisor, context.evidence, gpu, self._cases_for(gpu, context), plan)
+                group.create_task(runner.run())
+            if self.host_cases:
                 group.create_task(
-                    ReplayRunner(site.supervisor, site.evidence, None, self.on_the_host, plan).run()
+                    ReplayRunner(context.supervisor, context.evidence, None, self.host_cases, plan).run()
                 )
         triage = Triage(
-            site.supervisor, site.evidence, site.other_copies, 60 * self._options.triage_minutes, site.folder
+            context.supervisor,
+            context.evidence,
+            context.other_cudnn,
+            60 * self._options.triage_minutes,
+            context.folder,
         )
         await triage.run_experiments()
         await triage.prepare_reproducers()
@@ -148,30 +162,31 @@ class _Repro:
 def repro(
     shared: SharedOptions, name: str, options: ReproOptions, console: Console
 ) -> tuple[Report, Path | None]:
-    plan, seed = _plan(options, kills=name in RECIPES and RECIPES[name].kills), shared.chosen_seed()
-    target, simulated = _target(name, seed), shared.simulate is not None
+    """Runs the target `name`. Returns the report and the run folder, which a dry run may not have."""
+    plan, seed = _replay_plan(options, kills=name in RECIPES and RECIPES[name].kills), shared.chosen_seed()
+    target, simulated = _load_target(name, seed), shared.simulate is not None
     if options.dry_run:
-        nothing = WorkIncomplete(
-            gpu=None, message="This was a dry run.", next_step="Run it without `--dry-run`."
+        not_run = WorkIncomplete(
+            gpu=None, message="This was a dry run.", next_step="To run the cases, remove `--dry-run`."
         )
         return offline_report(
-            REPRO, [ReproTargetRead(target=target), nothing], shared.out, simulated
+            REPRO, [ReproTargetRead(target=target), not_run], shared.out, simulated
         ), shared.out
     if simulated:
         target = replace(target, notes=(*target.notes, _SCALED_DOWN))
     work = _Repro(target, plan, options, simulated)
-    patience = Deadlines.set_up + max(map(size_limits.reference_seconds, work.on_gpus), default=0)
-    outline = RunPlan(
+    set_up_seconds = Deadlines.set_up + max(map(size_limits.reference_seconds, work.gpu_cases), default=0)
+    run_plan = RunPlan(
         command=REPRO,
         seed=seed,
-        gpu_workloads=(REPRO,) * bool(work.on_gpus),
-        host_workloads=(REPRO,) * bool(work.on_the_host),
+        gpu_workloads=(REPRO,) * bool(work.gpu_cases),
+        host_workloads=(REPRO,) * bool(work.host_cases),
         work=work.work,
         seconds=plan.seconds or 0.0,
-        examines=bool(work.on_gpus),
-        set_up_seconds=None if simulated else patience,
-        announcement=_HOLDING_NOTICE if "memory-held" in plan.conditions and not simulated else "",
-        opening=(ReproTargetRead(target=target), *_shortfalls(target)),
-        vet=work.vet,
+        runs_preflight=bool(work.gpu_cases),
+        set_up_seconds=None if simulated else set_up_seconds,
+        announcement=_MEMORY_HELD_NOTICE if "memory-held" in plan.conditions and not simulated else "",
+        initial_events=(ReproTargetRead(target=target), *_missed_work(target)),
+        check_gpus=work.check_gpus,
     )
-    return run_session(shared, outline, console)
+    return run_session(shared, run_plan, console)

@@ -1,1 +1,1 @@
-"""What the commands share: starting and ending a run, loading one, and writing its files."""
+"""Code that the commands share: starting and ending a run, loading a run, and writing its files."""

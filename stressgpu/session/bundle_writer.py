@@ -1,4 +1,4 @@
-"""Writes `bundle.zip`, when asked or at the end of a run that found a fault."""
+"""Writes `bundle.zip`, on request or at the end of a run that found a fault."""
 
 import contextlib
 import os
@@ -18,17 +18,17 @@ from stressgpu.report.bundle.logs import KERNEL_LOG, NVIDIA_SMI, logs_in, named_
 from stressgpu.report.console import print_plain
 from stressgpu.session.machine_identity import current_origin, is_this_machine
 from stressgpu.session.overwrite_protection import holds_another_run
-from stressgpu.session.system_logs import capture
+from stressgpu.session.system_logs import capture_logs
 
 BUNDLE = "bundle.zip"
 
 
-def _capture(evidence: Evidence, folder: Path, wanted: set[str], own_machine: bool) -> None:
+def _capture_system_logs(evidence: Evidence, folder: Path, wanted: set[str], same_machine: bool) -> None:
     started = evidence.started
-    if own_machine and not started.simulated and (started.gpu_workloads or started.host_workloads):
+    if same_machine and not started.simulated and (started.gpu_workloads or started.host_workloads):
         same_boot = started.origin is not None and started.origin.boot == current_origin().boot
-        with contextlib.suppress(OSError):  # the bundle says that they are missing
-            capture(folder, started.time, evidence.last_time, same_boot, wanted)
+        with contextlib.suppress(OSError):  # the bundle's README says that the logs are missing
+            capture_logs(folder, started.time, evidence.last_time, same_boot, wanted)
 
 
 def write_bundle(
@@ -36,34 +36,46 @@ def write_bundle(
     events: Callable[[], Iterable[Event]],
     evidence: Evidence,
     folder: Path,
-    at_once: bool = False,
+    in_same_process: bool = False,
 ) -> list[Path]:
-    """`at_once` means that this process made the run. Gives the files that were taken for the user's own."""
-    at_home = journal.name == JOURNAL and not holds_another_run(journal.parent, build_report(evidence))
-    own = logs_in(journal.parent) if at_home else {}
-    missing = {NVIDIA_SMI, KERNEL_LOG} - own.keys()
-    if not evidence.still_running:  # or its own, taken after its faults, would find their place taken
-        _capture(evidence, folder, missing, at_once or is_this_machine(evidence.started.origin))
-    logs = {name: path for name, path in logs_in(folder).items() if name in missing} | own
-    unfinished = folder / f".{BUNDLE}.{os.getpid()}"
+    """Writes the bundle into `folder`. `in_same_process` means that this process made the run.
+
+    Returns the files that are named like logs, but were excluded because stressgpu did not write them.
+    """
+    in_run_folder = journal.name == JOURNAL and not holds_another_run(journal.parent, build_report(evidence))
+    run_logs = logs_in(journal.parent) if in_run_folder else {}
+    missing = {NVIDIA_SMI, KERNEL_LOG} - run_logs.keys()
+    # A run that is still going captures its logs later, after its faults, and never replaces a file.
+    if not evidence.still_running:
+        _capture_system_logs(
+            evidence, folder, missing, in_same_process or is_this_machine(evidence.started.origin)
+        )
+    logs = {name: path for name, path in logs_in(folder).items() if name in missing} | run_logs
+    temporary = folder / f".{BUNDLE}.{os.getpid()}"
     try:
         packed = bundle(
             Run(events, journal.stat().st_size, evidence, logs), current_origin(every_secret=True)
         )
-        unfinished.write_bytes(packed)
-        unfinished.replace(folder / BUNDLE)
+        temporary.write_bytes(packed)
+        temporary.replace(folder / BUNDLE)
     except OSError as error:
         with contextlib.suppress(OSError):
-            unfinished.unlink()
+            temporary.unlink()
         raise UsageError(f"cannot write {folder / BUNDLE}: {error.strerror}") from None
-    places = dict.fromkeys([journal.parent] * at_home + [folder])
-    return sorted(path for place in places for path in {*named_like_logs(place)} - {*logs_in(place).values()})
+    folders = dict.fromkeys([journal.parent] * in_run_folder + [folder])
+    return sorted(
+        path for searched in folders for path in {*named_like_logs(searched)} - {*logs_in(searched).values()}
+    )
 
 
 def bundle_if_faulty(report: Report, evidence: Evidence, folder: Path, console: Console) -> None:
+    """Writes the bundle at the end of a run, if it found a fault that was not provoked on purpose."""
     if not report.traits.runs_full_triage or all(fault.provoked for fault in report.faults):
         return
     try:
-        write_bundle(folder / JOURNAL, lambda: read_events(folder), evidence, folder, at_once=True)
-    except Exception as error:  # whatever it is, the verdict stands
-        print_plain(console, f"There is no bundle ({error}). To try again, use `stressgpu report --bundle`.")
+        write_bundle(folder / JOURNAL, lambda: read_events(folder), evidence, folder, in_same_process=True)
+    except Exception as error:  # no error here may change the verdict
+        print_plain(
+            console,
+            f"Could not create the bundle ({error}). To try again, run `stressgpu report RUN --bundle`.",
+        )

@@ -1,4 +1,4 @@
-"""Runs one of the system's programs, any of which can block for ever on a lost GPU."""
+"""Runs system programs with a time limit, because any of them can block forever on a lost GPU."""
 
 import contextlib
 import os
@@ -8,12 +8,15 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-_MOST_OUTPUT_BYTES = 8 * 2**20
-_PARTING_SECONDS = 0.5
+_MAX_OUTPUT_BYTES = 8 * 2**20
+_KILL_WAIT_SECONDS = 0.5
 
 
-def ask(command: Sequence[str], seconds: float, folder: Path | None = None) -> tuple[str, str | None]:
-    """Gives the end of what it printed, and what went wrong, if anything did."""
+def run_program(command: Sequence[str], seconds: float, folder: Path | None = None) -> tuple[str, str | None]:
+    """Runs `command` for at most `seconds`. Returns the end of its output, and the problem if it failed.
+
+    The problem is a phrase that can follow the program's name, such as "is not installed".
+    """
     with tempfile.TemporaryFile() as output:
         try:
             process = subprocess.Popen(
@@ -27,16 +30,16 @@ def ask(command: Sequence[str], seconds: float, folder: Path | None = None) -> t
             )
         except OSError as error:
             missing = isinstance(error, FileNotFoundError)
-            return "", "is not installed" if missing else f"would not start: {error.strerror}"
+            return "", "is not installed" if missing else f"could not be started: {error.strerror}"
         try:
             problem = f"exited with status {status}" if (status := process.wait(seconds)) else None
         except subprocess.TimeoutExpired:
-            problem = f"gave no answer within {seconds:g} s"
+            problem = f"did not finish within {seconds:g} s"
         finally:
             if process.returncode is None:
-                # One that is stuck in the driver is left to it.
+                # A process that is stuck in the driver cannot be killed, so wait only briefly.
                 with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                     os.killpg(process.pid, signal.SIGKILL)
-                    process.wait(_PARTING_SECONDS)
-        output.seek(max(0, os.fstat(output.fileno()).st_size - _MOST_OUTPUT_BYTES))
-        return output.read(_MOST_OUTPUT_BYTES).decode(errors="replace"), problem
+                    process.wait(_KILL_WAIT_SECONDS)
+        output.seek(max(0, os.fstat(output.fileno()).st_size - _MAX_OUTPUT_BYTES))
+        return output.read(_MAX_OUTPUT_BYTES).decode(errors="replace"), problem

@@ -1,4 +1,7 @@
-"""Sums up a whole journal. A day's has millions of lines, so a second process then draws up its timeline."""
+"""Loads a whole journal into `Evidence`.
+
+A journal of one day has millions of lines, so for a large journal a second process builds the timeline.
+"""
 
 import contextlib
 import gc
@@ -22,17 +25,20 @@ from stressgpu.report.files import as_json
 from stressgpu.run.journal import is_being_written
 from stressgpu.session.machine_identity import current_origin, reboot_after
 
-_REBOOT = "reboot.json"
-_FRESH_SECONDS, _WATCH_SECONDS = 60.0, 2.0
-_LONG_BYTES = 100 * 10**6
+_REBOOT_FILE = "reboot.json"
+_RECENT_SECONDS, _WATCH_SECONDS = 60.0, 2.0
+_LARGE_JOURNAL_BYTES = 100 * 10**6
 
 
-class _DrawnElsewhere(Timeline):
+class _NullTimeline(Timeline):
+    """Replaces the timeline while the second process builds the real one."""
+
     def add(self, event: Event) -> None:
-        """Keeps nothing."""
+        """Ignores the event."""
 
 
-def _feed(journal: Path, summary: Evidence | Timeline) -> int:
+def _add_events(journal: Path, summary: Evidence | Timeline) -> int:
+    """Adds every event of the journal to `summary`, and returns the number of events."""
     add, count = summary.add, 0
     for event in read_events(journal):
         add(event)
@@ -40,18 +46,22 @@ def _feed(journal: Path, summary: Evidence | Timeline) -> int:
     return count
 
 
-def _draw(journal: Path, receiver: Connection, sender: Connection) -> None:
+def _build_timeline(journal: Path, receiver: Connection, sender: Connection) -> None:
+    """Builds the timeline in the child process, and sends it to the parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    receiver.close()  # so that sending fails, and does not block, if the parent has died
-    with contextlib.suppress(UsageError, OSError):  # the parent meets the same error, and says it
-        _feed(journal, timeline := Timeline())
+    receiver.close()  # if the parent dies, sending then fails instead of blocking
+    with contextlib.suppress(UsageError, OSError):  # the parent gets the same error, and reports it
+        _add_events(journal, timeline := Timeline())
         sender.send(timeline)
 
 
 @contextlib.contextmanager
-def _drawing(journal: Path) -> Iterator[Connection]:
+def _timeline_process(journal: Path) -> Iterator[Connection]:
+    """Starts the child process, and yields the connection on which the timeline arrives."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=_draw, args=(journal, receiver, sender))
+    child = multiprocessing.get_context("fork").Process(
+        target=_build_timeline, args=(journal, receiver, sender)
+    )
     with sender:
         child.start()
     try:
@@ -63,19 +73,19 @@ def _drawing(journal: Path) -> Iterator[Connection]:
 
 
 def load_evidence(journal: Path) -> tuple[Evidence, int]:
-    """Also gives the number of events."""
+    """Returns the evidence in the journal, and the number of events."""
     evidence = Evidence()
-    gc.disable()  # events make no cycles, and looking for some takes a tenth of the time
+    gc.disable()  # events have no reference cycles, and searching for cycles takes 10% of the time
     try:
-        if journal.stat().st_size < _LONG_BYTES or len(os.sched_getaffinity(0)) < 2:
-            return evidence, _feed(journal, evidence)
-        with _drawing(journal) as drawn:
-            timeline, evidence.timeline = evidence.timeline, _DrawnElsewhere()
-            count = _feed(journal, evidence)
+        if journal.stat().st_size < _LARGE_JOURNAL_BYTES or len(os.sched_getaffinity(0)) < 2:
+            return evidence, _add_events(journal, evidence)
+        with _timeline_process(journal) as receiver:
+            timeline, evidence.timeline = evidence.timeline, _NullTimeline()
+            count = _add_events(journal, evidence)
             try:
-                timeline = drawn.recv()
-            except EOFError:  # it was killed
-                _feed(journal, timeline)
+                timeline = receiver.recv()
+            except EOFError:  # the child process was killed
+                _add_events(journal, timeline)
         evidence.timeline = timeline
         return evidence, count
     finally:
@@ -83,56 +93,63 @@ def load_evidence(journal: Path) -> tuple[Evidence, int]:
 
 
 class LoadedJournal:
-    """A journal as it stood at one moment, and what can be learnt of why it stops there."""
+    """A snapshot of a journal.
+
+    If the journal has no ending, one event is added when the reason is known: the run is still going, or the
+    machine rebooted. With `watch`, loading may wait for two seconds to see whether the journal grows.
+    """
 
     def __init__(self, journal: Path, folder: Path, watch: bool = True) -> None:
-        self._journal, self._folder, was_going = journal, folder, is_being_written(journal)
+        self._journal, self._folder, was_locked = journal, folder, is_being_written(journal)
         self.evidence, self._count = load_evidence(journal)
-        self._sequel: Event | None = None
+        self._final_event: Event | None = None
         if not (self.evidence.ended or self.evidence.rebooted or self.evidence.still_running):
-            going = was_going or (watch and self._grows_elsewhere())
-            self._sequel = StillRunning(time=self.evidence.last_time) if going else self._reboot()
-        if self._sequel:
-            self.evidence.add(self._sequel)
+            running = was_locked or (watch and self._is_written_by_another_machine())
+            self._final_event = StillRunning(time=self.evidence.last_time) if running else self._find_reboot()
+        if self._final_event:
+            self.evidence.add(self._final_event)
 
     def events(self) -> Iterator[Event]:
+        """Yields the events of the snapshot, even if the journal has grown since."""
         yield from itertools.islice(read_events(self._journal), self._count)
-        if self._sequel:
-            yield self._sequel
+        if self._final_event:
+            yield self._final_event
 
     @property
     def files(self) -> dict[str, bytes]:
-        """Files for what a later reboot, or another machine, could no longer show."""
-        return {_REBOOT: as_json(self._sequel)} if isinstance(self._sequel, Rebooted) else {}
+        """Files that record a detected reboot, which cannot be detected later or on another machine."""
+        return {_REBOOT_FILE: as_json(self._final_event)} if isinstance(self._final_event, Rebooted) else {}
 
     @property
-    def is_overtaken(self) -> bool:
-        return isinstance(self._sequel, StillRunning) and has_ended(self._journal)
+    def has_ended_since(self) -> bool:
+        """Whether the run was still going when it was loaded, and has ended by now."""
+        return isinstance(self._final_event, StillRunning) and has_ended(self._journal)
 
-    def _grows_elsewhere(self) -> bool:
-        """Not every shared disk shows another machine's lock."""
+    def _is_written_by_another_machine(self) -> bool:
+        """Checks whether the journal grows. Some shared file systems hide another machine's lock."""
         origin = self.evidence.started.origin
         if (
             not origin
             or origin.boot == current_origin().boot
-            or abs(time.time() - self.evidence.last_time) > _FRESH_SECONDS
+            or abs(time.time() - self.evidence.last_time) > _RECENT_SECONDS
         ):
             return False
 
         def size() -> int:
-            with self._journal.open("rb") as file:  # opening it is what refreshes a network's cache
+            with self._journal.open("rb") as file:  # opening refreshes a network file system's cache
                 return file.seek(0, os.SEEK_END)
 
         before = size()
         time.sleep(_WATCH_SECONDS)
         return size() > before
 
-    def _reboot(self) -> Rebooted | None:
+    def _find_reboot(self) -> Rebooted | None:
+        """Returns the reboot that an earlier `report` saved, or else one that this machine's records show."""
         started, last = self.evidence.started, self.evidence.last_time
         for folder in (self._journal.parent, self._folder):
             with contextlib.suppress(OSError, ValueError):
-                text = (folder / _REBOOT).read_text(encoding="utf-8-sig")
-                if (kept := msgspec.json.decode(text, type=Rebooted)).time == last:
-                    return kept
-        worked = started.gpu_workloads or started.host_workloads
-        return reboot_after(started.origin, last) if worked else None
+                text = (folder / _REBOOT_FILE).read_text(encoding="utf-8-sig")
+                if (saved := msgspec.json.decode(text, type=Rebooted)).time == last:
+                    return saved
+        ran_work = started.gpu_workloads or started.host_workloads
+        return reboot_after(started.origin, last) if ran_work else None

@@ -1,4 +1,4 @@
-"""Commands that run nothing: they have a report, and a run folder only if one is asked for."""
+"""Builds the report of a command that starts no workers, such as `explain` or a dry run."""
 
 import time
 from collections.abc import Iterable
@@ -20,6 +20,7 @@ from stressgpu.session.machine_identity import current_origin
 def offline_report(
     command: str, events: Iterable[Event], out: Path | None, simulated: bool = False
 ) -> Report:
+    """Returns the report for `events`. Writes a run folder only if `out` is given."""
     started = RunStarted(
         format=FORMAT,
         version=__version__,
@@ -31,13 +32,13 @@ def offline_report(
         host_workloads=(),
         origin=current_origin(),
     )
-    evidence, everything = Evidence(), (started, *events, RunEnded(how="finished"))
+    evidence, all_events = Evidence(), (started, *events, RunEnded(how="finished"))
     if out is None:
-        for event in everything:
+        for event in all_events:
             evidence.add(replace(event, time=time.time()))
         return build_report(evidence)
     with closing(Journal(out, evidence.add)) as journal:
-        for event in everything:
+        for event in all_events:
             journal.record(event)
     write_files(report := build_report(evidence), evidence.timeline, out)
     return report

@@ -1,4 +1,7 @@
-"""Tells a run's own files from whatever else bears their names. A journal can be copied into any folder."""
+"""Decides whether an existing file belongs to a run, and so may be replaced.
+
+The file's name is not enough, because a journal can be copied into any folder.
+"""
 
 import contextlib
 import os
@@ -14,19 +17,21 @@ from stressgpu.model.report import Report
 from stressgpu.readers.journal import UNKNOWN
 from stressgpu.report import wording
 
-_MOST_BYTES = 2**27
-_PAGES = {
+_MAX_FILE_BYTES = 2**27
+_PAGE_PATTERNS = {
     ".md": re.compile(rb"# stressgpu \w+"),
     ".html": re.compile(rb"\s*<!doctype html>.{0,500}<title>stressgpu \w+", re.DOTALL),
 }
-# These do not say which run they are of.
-_PARTS = {
+# Case files, reboot.json and reproducers do not say which run they belong to.
+_PART_PATTERNS = {
     ".json": re.compile(rb'\{\s*(?:"format": \d+,\s*"simulated": \w+,\s*"case"|"event": "rebooted")'),
     ".cpp": re.compile(rb"(?://.*\n)*// A reproducer, written by stressgpu"),
 }
 
 
 class _Identity(msgspec.Struct):
+    """The fields of report.json that identify a run."""
+
     version: str
     started: float
     seed: int
@@ -34,7 +39,7 @@ class _Identity(msgspec.Struct):
 
 def _content(path: Path) -> bytes | None:
     with contextlib.suppress(OSError):
-        if path.is_file() and path.stat().st_size <= _MOST_BYTES:
+        if path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES:
             return path.read_bytes()
     return None
 
@@ -45,46 +50,52 @@ def _identity(text: bytes | None) -> _Identity | None:
     return None
 
 
-def _is_of(report: Report, there: _Identity | None) -> bool:
-    """A journal that is cut in its first line may have lost its seed, or even its time."""
-    return there is not None and (
-        (there.started == report.started and report.seed in (there.seed, 0))
-        or there.version == report.version == UNKNOWN
+def _is_same_run(report: Report, stored: _Identity | None) -> bool:
+    """Compares the identities. A journal whose first line is truncated may have lost its seed or its time."""
+    return stored is not None and (
+        (stored.started == report.started and report.seed in (stored.seed, 0))
+        or stored.version == report.version == UNKNOWN
     )
 
 
 def holds_this_run(folder: Path, report: Report) -> bool:
-    return _is_of(report, _identity(_content(folder / "report.json")))
+    """Whether the report.json in `folder` belongs to the same run as `report`."""
+    return _is_same_run(report, _identity(_content(folder / "report.json")))
 
 
 def holds_another_run(folder: Path, report: Report) -> bool:
-    return (there := _identity(_content(folder / "report.json"))) is not None and not _is_of(report, there)
+    """Whether `folder` has a readable report.json that belongs to a different run."""
+    stored = _identity(_content(folder / "report.json"))
+    return stored is not None and not _is_same_run(report, stored)
 
 
 def is_foreign_bundle(path: Path, report: Report) -> bool:
+    """Whether something exists at `path` that is not this run's bundle."""
     with contextlib.suppress(OSError, KeyError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error):
-        if path.is_file() and path.stat().st_size == 0:  # as a power cut can leave it
+        if path.is_file() and path.stat().st_size == 0:  # a power cut can leave an empty file
             return False
         if path.is_file():
             with zipfile.ZipFile(path) as archive, archive.open("report.json") as file:
-                return not _is_of(report, _identity(file.read(_MOST_BYTES)))
+                return not _is_same_run(report, _identity(file.read(_MAX_FILE_BYTES)))
     return os.path.lexists(path)
 
 
 def foreign_files(folder: Path, files: Mapping[str, bytes], report: Report) -> list[str]:
-    """Those of `files`, the report's, whose place is taken by something that this run did not make."""
-    vouched, start = holds_this_run(folder, report), wording.started(report).encode()
+    """Returns the names in `files` that already exist in `folder`, and that this run did not write."""
+    has_own_report, start_time = holds_this_run(folder, report), wording.started(report).encode()
 
     def is_own(name: str, old: bytes | None) -> bool:
         if old is None:
             return False
-        if files[name].startswith(old.rstrip(b"\0")):  # the same, or what a power cut left of it
+        if files[name].startswith(old.rstrip(b"\0")):  # identical, or truncated by a power cut
             return True
         if name == "report.json":
-            return vouched
-        if page := _PAGES.get(suffix := Path(name).suffix):
-            return bool(page.match(old)) and (start in old or (vouched and report.version == UNKNOWN))
-        return vouched and bool(_PARTS[suffix].match(old))
+            return has_own_report
+        if page := _PAGE_PATTERNS.get(suffix := Path(name).suffix):
+            return bool(page.match(old)) and (
+                start_time in old or (has_own_report and report.version == UNKNOWN)
+            )
+        return has_own_report and bool(_PART_PATTERNS[suffix].match(old))
 
     return [
         name for name in files if os.path.lexists(folder / name) and not is_own(name, _content(folder / name))

@@ -1,4 +1,4 @@
-"""What every run has in common: a survey, a journal, supervision, signals, and a report at the end."""
+"""The steps of every run: discover the GPUs, open the journal, supervise the work, and write the reports."""
 
 import asyncio
 import dataclasses
@@ -42,72 +42,75 @@ from stressgpu.session.shared_options import SharedOptions
 
 _TICK_SECONDS = 0.25
 _TICKS_PER_SYNC = 4
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
 class RunContext:
-    """What a command's work is given."""
+    """What a command's `work` function receives."""
 
     supervisor: Supervisor
     gpus: Sequence[Gpu]
     evidence: Evidence  # kept up to date with the journal
-    other_copies: Sequence[CudnnCopy]
+    other_cudnn: Sequence[CudnnCopy]
     folder: Path
 
 
 @dataclass(frozen=True)
 class RunPlan:
-    """What a command means to do."""
+    """What a command is going to run."""
 
     command: str
     seed: int
     gpu_workloads: tuple[str, ...]
     host_workloads: tuple[str, ...]
-    work: Callable[
-        [RunContext], Coroutine[Any, Any, RunEnded | None]
-    ]  # says how it ended, if it did not finish
+    work: Callable[[RunContext], Coroutine[Any, Any, RunEnded | None]]  # returns None if it ran to the end
     seconds: float = 0.0
     strict: bool = False
-    examines: bool = False  # the installation is inspected, and cuDNN loaded, before the work
-    set_up_seconds: float | None = None  # how long a worker may be silent as it starts, if less than usual
+    runs_preflight: bool = False  # inspect the installation and load cuDNN before the work
+    set_up_seconds: float | None = None  # replaces the default time limit for a worker's set-up
     expected_gpus: int | None = None
     memory_share: float | None = None
-    announcement: str = ""
-    opening: tuple[Event, ...] = ()  # journalled even if there turns out to be no GPU
-    vet: Callable[[Sequence[Gpu]], None] = lambda _: None  # may refuse the call, before anything is written
+    announcement: str = ""  # printed before the work starts
+    initial_events: tuple[Event, ...] = ()  # written to the journal even if no GPU is found
+    # Called with the selected GPUs before anything is written. It may raise UsageError.
+    check_gpus: Callable[[Sequence[Gpu]], None] = lambda _: None
 
 
 def _first_error(error: BaseException) -> BaseException:
+    """Returns the first exception in a nested exception group, or `error` itself."""
     return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _arguments() -> tuple[str, ...]:
-    """Without the scenario, which nothing outside the simulator may know."""
+def _recorded_arguments() -> tuple[str, ...]:
+    """Returns the command line with the scenario's name hidden, because only the simulator may know it."""
     line = "\0".join(map(printable, sys.argv[1:]))
     return tuple(filter(None, re.sub(r"(?<=\0--simulate[=\0])[^\0]*", "SCENARIO", line).split("\0")))
 
 
 class _Run:
-    def __init__(self, shared: SharedOptions, outline: RunPlan, console: Console, cache_folder: str) -> None:
-        self._shared, self._outline, self._console = shared, outline, console
-        self._wanted = shared.wanted_gpus
-        machine, self._other_cudnn = shared.machine(outline.seed)
+    """One run, from GPU discovery to its reports."""
+
+    def __init__(self, shared: SharedOptions, plan: RunPlan, console: Console, cache_folder: str) -> None:
+        self._shared, self._plan, self._console = shared, plan, console
+        self._wanted_gpus = shared.wanted_gpus
+        machine, self._other_cudnn = shared.machine(plan.seed)
         self._evidence = Evidence()
-        # Until the options have been held against the survey, nothing is written.
-        self._early: list[Event] = list(outline.opening)
+        # Events wait here until the options have been validated against the GPUs that were found.
+        self._pending_events: list[Event] = list(plan.initial_events)
         self._journal: Journal | None = None
         self._supervisor = Supervisor(machine, self._record, cache_folder)
-        if outline.set_up_seconds:
+        if plan.set_up_seconds:
             self._supervisor.deadlines = dataclasses.replace(
-                self._supervisor.deadlines, set_up=outline.set_up_seconds
+                self._supervisor.deadlines, set_up=plan.set_up_seconds
             )
         self._ending: RunEnded | None = None
 
-    async def to_report(self) -> tuple[Report, Path]:
-        main = asyncio.ensure_future(self._survey_and_work())
-        for number in _ENDING_SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # as under nohup
+    async def execute(self) -> tuple[Report, Path]:
+        """Runs the plan, and writes the reports. It also writes them after a signal or a bug in stressgpu."""
+        main = asyncio.ensure_future(self._discover_and_work())
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup ignores SIGHUP
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupt, main, number.name)
         try:
             await main
@@ -129,7 +132,7 @@ class _Run:
             journal.record(self._ending or RunEnded(how="finished"))
         report = build_report(self._evidence)
         write_files(report, self._evidence.timeline, journal.folder)
-        # While the signals are still ours, so that none can cost the verdict its exit code.
+        # Our signal handlers are still installed here, so a signal cannot change the exit code.
         bundle_if_faulty(report, self._evidence, journal.folder, self._console)
         return report, journal.folder
 
@@ -139,88 +142,90 @@ class _Run:
 
     def _record(self, event: Event) -> None:
         if self._journal is None:
-            self._early.append(event)
+            self._pending_events.append(event)
         else:
             self._journal.record(event)
 
     def _open_journal(self) -> Journal:
-        outline, self._journal = self._outline, Journal(self._shared.out, self._evidence.add)
+        plan, self._journal = self._plan, Journal(self._shared.out, self._evidence.add)
         started = RunStarted(
             format=FORMAT,
             version=__version__,
-            command=outline.command,
-            seed=outline.seed,
+            command=plan.command,
+            seed=plan.seed,
             simulated=isinstance(self._supervisor.machine, SimulatedSpec),
-            seconds=outline.seconds,
-            gpu_workloads=outline.gpu_workloads,
-            host_workloads=outline.host_workloads,
-            strict=outline.strict,
-            memory_share=outline.memory_share,
+            seconds=plan.seconds,
+            gpu_workloads=plan.gpu_workloads,
+            host_workloads=plan.host_workloads,
+            strict=plan.strict,
+            memory_share=plan.memory_share,
             system={"os": platform.platform(), "python": platform.python_version()},
-            arguments=_arguments(),
+            arguments=_recorded_arguments(),
             origin=current_origin(),
         )
-        for event in (started, *self._early):
+        for event in (started, *self._pending_events):
             self._journal.record(event)
         return self._journal
 
-    async def _survey(self) -> tuple[Gpu, ...] | None:
-        """None if the run needs a GPU and has none."""
-        outline, supervisor = self._outline, self._supervisor
-        if not outline.gpu_workloads and outline.expected_gpus is None:
+    async def _discover_gpus(self) -> tuple[Gpu, ...] | None:
+        """Returns the GPUs to test, or None if the run needs a GPU and the machine has none."""
+        plan, supervisor = self._plan, self._supervisor
+        if not plan.gpu_workloads and plan.expected_gpus is None:
             return ()
-        found = await self._look_around()
+        found = await self._inspect_machine()
         if found.cudnn_problem:
             raise UsageError(f"--cudnn {self._shared.cudnn}: {found.cudnn_problem}")
-        gpus = gpu_discovery.choose(found.gpus, self._wanted) if outline.gpu_workloads else ()
-        outline.vet(gpus)
+        gpus = gpu_discovery.choose(found.gpus, self._wanted_gpus) if plan.gpu_workloads else ()
+        plan.check_gpus(gpus)
         chosen = supervisor.machine.cudnn
         self._record(
             GpusFound(
                 gpus=gpus,
                 driver=found.driver,
                 cudnn=chosen.library if chosen else None,
-                other_cudnn=() if self._shared.cudnn else tuple(copy.library for copy in self._other_cudnn),
+                other_cudnn=() if self._shared.cudnn else tuple(cudnn.library for cudnn in self._other_cudnn),
                 init_error=found.init_error,
             )
         )
-        for shortfall in gpu_discovery.shortfalls(found, self._wanted is None, outline.expected_gpus):
+        for shortfall in gpu_discovery.shortfalls(found, self._wanted_gpus is None, plan.expected_gpus):
             self._record(shortfall)
         for message in found.untested:
-            step = "To test it, name its UUID in CUDA_VISIBLE_DEVICES."
+            step = "To test it, put its UUID in CUDA_VISIBLE_DEVICES."
             self._record(WarningIssued(gpu=None, message=message, next_step=step))
         return gpus if found.gpus else None
 
-    async def _look_around(self) -> Found:
-        named = self._shared.cudnn is not None
-        if not self._outline.examines:
-            return await gpu_discovery.survey(self._supervisor, load_cudnn=named)
+    async def _inspect_machine(self) -> Found:
+        """Lists the GPUs in a worker, and runs the preflight checks if the plan asks for them."""
+        cudnn_was_given = self._shared.cudnn is not None
+        if not self._plan.runs_preflight:
+            return await gpu_discovery.survey(self._supervisor, load_cudnn=cudnn_was_given)
         found = await preflight.discover_and_inspect(
-            self._supervisor, not traits_of(self._outline.command).replays_target
+            self._supervisor, not traits_of(self._plan.command).replays_target
         )
-        # A file that is no cuDNN 9 is a wrong call. A cuDNN whose parts do not fit together is a finding.
-        faults = (event.fault for event in self._early if isinstance(event, FaultSeen))
-        refused = (fault for fault in faults if named and fault.call == LIBRARY_LOAD_CALL)
-        problem = next((fault.detail for fault in refused if not is_broken_installation(fault)), None)
+        # A file that is not cuDNN 9 is an invalid argument. A broken cuDNN installation is a finding.
+        faults = (event.fault for event in self._pending_events if isinstance(event, FaultSeen))
+        load_failures = (fault for fault in faults if cudnn_was_given and fault.call == LIBRARY_LOAD_CALL)
+        problem = next((fault.detail for fault in load_failures if not is_broken_installation(fault)), None)
         return replace(found, cudnn_problem=problem)
 
-    async def _survey_and_work(self) -> None:
-        gpus = await self._survey()
+    async def _discover_and_work(self) -> None:
+        gpus = await self._discover_gpus()
         journal = self._open_journal()
-        if traits_of(self._outline.command).validates_hardware:
+        if traits_of(self._plan.command).validates_hardware:
             for notice in unfinished_runs.notices(self._shared.out):
                 print_plain(self._console, notice)
         if gpus is None:
             return
-        if self._outline.announcement:
-            self._console.print(self._outline.announcement, markup=False)
+        if self._plan.announcement:
+            self._console.print(self._plan.announcement, markup=False)
         async with monitored(self._supervisor, gpus), asyncio.TaskGroup() as group:
-            site = RunContext(self._supervisor, gpus, self._evidence, self._other_cudnn, journal.folder)
-            work = group.create_task(self._outline.work(site))
-            await self._attend(work, journal)
+            context = RunContext(self._supervisor, gpus, self._evidence, self._other_cudnn, journal.folder)
+            work = group.create_task(self._plan.work(context))
+            await self._show_progress(work, journal)
         self._ending = work.result()
 
-    async def _attend(self, work: asyncio.Task[RunEnded | None], journal: Journal) -> None:
+    async def _show_progress(self, work: asyncio.Task[RunEnded | None], journal: Journal) -> None:
+        """Updates the progress display and syncs the journal to disk, until `work` is done."""
         with closing(ProgressView(self._console, self._evidence)) as view:
             ticks = 0
             while not work.done():
@@ -230,7 +235,10 @@ class _Run:
                 view.show(self._supervisor.clock())
 
 
-def run_session(shared: SharedOptions, outline: RunPlan, console: Console) -> tuple[Report, Path]:
-    """Gives the report and its folder. Call it from the main thread, which handles the signals."""
+def run_session(shared: SharedOptions, plan: RunPlan, console: Console) -> tuple[Report, Path]:
+    """Runs `plan`, and returns the report and the run folder.
+
+    Call this from the main thread, because it installs signal handlers.
+    """
     with tempfile.TemporaryDirectory(prefix="stressgpu-kernels-", ignore_cleanup_errors=True) as cache_folder:
-        return asyncio.run(_Run(shared, outline, console, cache_folder).to_report())
+        return asyncio.run(_Run(shared, plan, console, cache_folder).execute())

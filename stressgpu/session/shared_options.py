@@ -1,6 +1,7 @@
-"""The options that commands share, checked before anything is written."""
+"""The options that several commands have, and helpers that validate options before anything is written."""
 
 import random
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,23 +17,37 @@ from stressgpu.model.machine import CudnnCopy, MachineSpec, RealSpec, SimulatedS
 from stressgpu.run.gpu_discovery import choose
 
 MOST_MINUTES = 30 * 24 * 60
-_SEEDS = 2**53  # a JSON reader that uses doubles keeps these exact
+MAX_PROCESSES = 64
+_SEED_LIMIT = 2**53  # a JSON reader that uses doubles reads smaller integers exactly
 
 
-def names_in(option: str, text: str) -> list[str]:
+def _split_names(option: str, text: str) -> list[str]:
+    """Splits a list at commas and spaces, and removes duplicates."""
     names = list(dict.fromkeys(text.replace(",", " ").split()))
     if not names:
         raise UsageError(f"{option} needs at least one name")
     return names
 
 
-def require_range(option: str, value: float, least: float, most: float) -> None:
-    if not least <= value <= most:
-        raise UsageError(f"{option} must be from {least:g} to {most:.16g}, and is {value:.16g}")
+def parse_choices(option: str, text: str, noun: str, choices: Collection[str]) -> list[str]:
+    """Splits an option's list of names. Raises UsageError if a name is not one of `choices`."""
+    names = _split_names(option, text)
+    for name in names:
+        if name not in choices:
+            raise UsageError(f"{option}: no {noun} is named {name!r}. Choose from: {', '.join(choices)}")
+    return names
+
+
+def require_range(option: str, value: float, minimum: float, maximum: float) -> None:
+    """Raises UsageError if `value` is outside the range, or is NaN."""
+    if not minimum <= value <= maximum:
+        raise UsageError(f"{option} must be from {minimum:g} to {maximum:.16g}, but is {value:.16g}")
 
 
 @dataclass(frozen=True)
 class SharedOptions:
+    """The options of every command that uses GPUs, as the user gave them."""
+
     out: Path | None = None
     gpus: str | None = None
     seed: int | None = None
@@ -40,37 +55,34 @@ class SharedOptions:
     simulate: str | None = None
 
     def chosen_seed(self) -> int:
+        """Returns --seed. Without that option, each call returns a new random seed."""
         if self.seed is None:
             return random.SystemRandom().getrandbits(32)
-        if not 0 <= self.seed < _SEEDS:
-            raise UsageError(f"--seed must be from 0 to {_SEEDS - 1}")
+        if not 0 <= self.seed < _SEED_LIMIT:
+            raise UsageError(f"--seed must be from 0 to {_SEED_LIMIT - 1}, but is {self.seed}")
         return self.seed
 
     @property
     def wanted_gpus(self) -> list[str] | None:
-        return None if self.gpus is None else names_in("--gpus", self.gpus)
+        """The indices and UUIDs in --gpus, or None for all GPUs."""
+        return None if self.gpus is None else _split_names("--gpus", self.gpus)
 
     def machine(self, seed: int) -> tuple[MachineSpec, list[CudnnCopy]]:
-        """Also gives the copies of cuDNN other than the one to test."""
+        """Returns the real or simulated machine to test, and its other cuDNN installations."""
         machine: MachineSpec
         if self.simulate is not None:
-            machine, copies = self._simulated(self.simulate, seed), list(CUDNN_VERSIONS)
+            machine, installed = self._simulated(self.simulate, seed), list(CUDNN_VERSIONS)
         else:
-            copies = installed_copies()
-            machine = RealSpec(next(iter(copies), None) if self.cudnn is None else named_copy(self.cudnn))
-        return machine, [copy for copy in copies if copy != machine.cudnn]
+            installed = installed_copies()
+            machine = RealSpec(next(iter(installed), None) if self.cudnn is None else named_copy(self.cudnn))
+        return machine, [cudnn for cudnn in installed if cudnn != machine.cudnn]
 
     def _simulated(self, text: str, seed: int) -> SimulatedSpec:
-        scenarios = names_in("--simulate", text)
-        for name in scenarios:
-            if name not in SCENARIOS:
-                raise UsageError(
-                    f"--simulate: no scenario is named {name!r}; there are {', '.join(SCENARIOS)}"
-                )
+        scenarios = parse_choices("--simulate", text, "scenario", SCENARIOS)
         cudnn = OUR_CUDNN if self.cudnn is None else CudnnCopy(str(self.cudnn))
         if cudnn not in CUDNN_VERSIONS:
-            simulated = " or ".join(copy.library for copy in CUDNN_VERSIONS)
-            raise UsageError(f"--simulate loads no real cuDNN, so --cudnn can only be {simulated}")
+            simulated = " or ".join(known.library for known in CUDNN_VERSIONS)
+            raise UsageError(f"--simulate does not load a real cuDNN, so --cudnn must be {simulated}")
         machine = SimulatedSpec(",".join(scenarios), seed, create_board(), cudnn=cudnn)
         in_use = choose(SimulatedMachine(machine).inventory().gpus, self.wanted_gpus)
         return replace(machine, in_use=tuple(gpu.index for gpu in in_use))

@@ -1,4 +1,4 @@
-"""Points out earlier runs that stopped without a report."""
+"""Finds earlier runs that stopped without a report, so that the next burn can mention them."""
 
 import contextlib
 import os
@@ -10,12 +10,12 @@ from pathlib import Path
 from stressgpu.readers.journal import JOURNAL, has_ended
 from stressgpu.run.journal import RUNS, is_being_written
 
-_SECONDS = 0.5  # for each place, however many runs it holds and however slow its disk
-_MOST_NAMED = 3
+_SEARCH_SECONDS = 0.5  # for each folder of runs, even if it is large or on a slow disk
+_MAX_LISTED = 3
 
 
 def _is_unfinished(folder: Path) -> bool:
-    """Once `report` has been run on it, the user knows."""
+    """Whether the run stopped early. A run with an up-to-date report is excluded: the user knows of it."""
     with contextlib.suppress(OSError):
         journal, report = folder / JOURNAL, folder / "report.json"
         if not journal.is_file() or (report.exists() and report.stat().st_mtime >= journal.stat().st_mtime):
@@ -24,22 +24,23 @@ def _is_unfinished(folder: Path) -> bool:
     return False
 
 
-def _unfinished_in(place: Path) -> Iterator[Path]:
-    """The latest first, since a run's folder is named after its time."""
-    deadline = time.monotonic() + _SECONDS
-    with contextlib.suppress(OSError), os.scandir(place) as entries:
+def _unfinished_in(parent: Path) -> Iterator[Path]:
+    """Yields the unfinished runs in `parent`, newest first. A run folder is named after its start time."""
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    with contextlib.suppress(OSError), os.scandir(parent) as entries:
         for name in sorted((entry.name for entry in entries), reverse=True):
-            if _is_unfinished(place / name):
-                yield place / name
+            if _is_unfinished(parent / name):
+                yield parent / name
             if time.monotonic() > deadline:
                 return
 
 
 def notices(out: Path | None) -> list[str]:
-    places = {place.absolute(): place for place in (RUNS, *([out.parent] if out else []))}
-    found = [folder for place in places.values() for folder in _unfinished_in(place)]
+    """Returns a message for each unfinished run in the default folder of runs, or next to `out`."""
+    parents = {parent.absolute(): parent for parent in (RUNS, *([out.parent] if out else []))}
+    found = [folder for parent in parents.values() for folder in _unfinished_in(parent)]
     lines = [
-        f"An earlier run is unfinished. To see what it was doing: stressgpu report {shlex.quote(str(folder))}"
-        for folder in found[:_MOST_NAMED]
+        f"An earlier run did not finish. To see its last steps: stressgpu report {shlex.quote(str(folder))}"
+        for folder in found[:_MAX_LISTED]
     ]
-    return lines + [f"So are {len(found) - _MOST_NAMED:,} more."] * (len(found) > _MOST_NAMED)
+    return lines + [f"Other unfinished runs: {len(found) - _MAX_LISTED:,}."] * (len(found) > _MAX_LISTED)

@@ -260,7 +260,7 @@ def test_a_blocked_nvidia_smi_is_given_up(command, as_the_user, tmp_path, monkey
     monkeypatch.setattr(system_logs, "SMI_SECONDS", 0.1)
     program(tmp_path / "bin", "nvidia-smi", "sleep 600")
     bundle_at_the_end(run := private_run(tmp_path / "run"))
-    assert b"gave no answer" in unzipped(run)["logs/nvidia-smi.txt"]
+    assert b"did not finish within 0.1 s" in unzipped(run)["logs/nvidia-smi.txt"]
 
 
 def test_only_a_fault_brings_a_bundle_and_failing_to_write_it_is_only_said(command, tmp_path):
@@ -268,7 +268,7 @@ def test_only_a_fault_brings_a_bundle_and_failing_to_write_it_is_only_said(comma
         bundle_at_the_end(run := folder_with(tmp_path / "run", lines))
         assert not (run / "bundle.zip").exists()
     (run / "bundle.zip").mkdir()
-    assert "There is no bundle" in bundle_at_the_end(
+    assert "Could not create the bundle" in bundle_at_the_end(
         folder_with(run, journal(*seen(status()), simulated=True))
     )
     assert sorted(path.name for path in run.iterdir()) == ["bundle.zip", "journal.jsonl"]
@@ -284,6 +284,6 @@ def test_nvidias_bug_report_is_run_only_on_request_and_stays_private(command, tm
     assert "sudo nvidia-bug-report.sh" in command("report", run, "--bundle")[2]
     assert not list(run.glob("nvidia*"))
     for name in ("nvidia-bug-report.PRIVATE.log.gz", "nvidia-bug-report.PRIVATE-2.log.gz"):
-        assert "not shown to be the one that made the run" in command("report", run, "--nvidia-bug-report")[2]
+        assert "the run may be from another machine" in command("report", run, "--nvidia-bug-report")[2]
         assert ((run / name).read_text(), stat.S_IMODE((run / name).stat().st_mode)) == ("thesis\n", 0o600)
     assert leaks(run) == []

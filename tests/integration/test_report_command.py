@@ -55,9 +55,9 @@ def test_a_long_journal_gives_the_same_files_from_two_processes(command, tmp_pat
     run = folder_with(tmp_path / "run", stored("gpu-memory-fault"))
     command("report", run)
     alone = files_in(run)
-    monkeypatch.setattr(load_journal, "_LONG_BYTES", 0)
+    monkeypatch.setattr(load_journal, "_LARGE_JOURNAL_BYTES", 0)
     if helper_dies:
-        monkeypatch.setattr(load_journal, "_draw", lambda *_: None)
+        monkeypatch.setattr(load_journal, "_build_timeline", lambda *_: None)
     assert (command("report", run)[0], files_in(run)) == (HARDWARE, alone)
 
 

@@ -116,7 +116,7 @@ def test_the_language_model_has_the_sizes_of_its_report():
 @pytest.mark.parametrize(
     ("name", "options", "said"),
     [
-        ("conv3", {}, "the recipes are relaunch, conv3d"),
+        ("conv3", {}, "The recipes are relaunch, conv3d"),
         ("conv3d", {"under": "clean,cold"}, "no condition is named 'cold'"),
         ("conv3d", {"under": " , "}, "at least one name"),
         ("conv3d", {"tries": 0}, "--tries must be"),
