@@ -1,7 +1,6 @@
 """`selftest`: injects faults into the workers, and confirms that the checks detect and locate them."""
 
 import asyncio
-import contextlib
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +11,13 @@ from rich.console import Console
 
 from stressgpu.machine.simulator.fault_hooks import CPU_CORES
 from stressgpu.model.cases import Case, CoresCase, CpuCase, MemoryCase, RamCase, TransferCase
-from stressgpu.model.events import Event, FaultSeen, InjectedFaultChecked
+from stressgpu.model.events import InjectedFaultChecked
 from stressgpu.model.faults import Fault, Mismatch
 from stressgpu.model.machine import MIB, Gpu, SimulatedSpec
 from stressgpu.model.report import Report
 from stressgpu.model.trials import Conditions, InjectedFault, InjectedFaultKind, Trial
-from stressgpu.run.gpu_runner import GpuRunner
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.run.worker_slot import GaveUpError
+from stressgpu.run.trial_runner import TrialRunner
 from stressgpu.session.session import RunContext, RunPlan, run_session
 from stressgpu.session.shared_options import SharedOptions
 from stressgpu.workloads.network_layers import first_convolution
@@ -112,40 +110,25 @@ def _host_tests(cores: Sequence[int], seed: int) -> Iterator[_Test]:
     )
 
 
-class _FaultInjector:
+async def _run_tests(supervisor: Supervisor, gpu: Gpu | None, tests: Iterator[_Test]) -> None:
     """Runs the tests, and records in the journal whether each injected fault was detected."""
-
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor, self._record = supervisor, supervisor.record
-        self._faults: list[Fault] = []
-        supervisor.record = self._observe
-
-    def _observe(self, event: Event) -> None:
-        if isinstance(event, FaultSeen):
-            self._faults.append(event.fault)
-        self._record(event)
-
-    async def _faults_of(self, runner: GpuRunner, trial: Trial) -> list[Fault]:
-        before = len(self._faults)
-        await runner.run(trial)
-        return [fault for fault in self._faults[before:] if fault.gpu == runner.uuid]
-
-    async def run(self, gpu: Gpu | None, tests: Iterator[_Test]) -> None:
-        runner = GpuRunner(self._supervisor, gpu)
-        with contextlib.suppress(GaveUpError):
-            for test in tests:
-                # If the work fails without the injected fault, then injecting it would prove nothing.
-                if await self._faults_of(runner, test.trial(inject=False)):
-                    continue
-                faults = await self._faults_of(runner, test.trial(inject=True))
-                caught = len(faults) == 1 and test.is_expected(faults[0])
-                detail = " ".join(fault.detail for fault in faults) or "No fault was detected."
-                self._record(
-                    InjectedFaultChecked(
-                        gpu=runner.uuid, plant=test.injected.kind, caught=caught, detail=detail
-                    )
-                )
-            await runner.close()
+    runner = TrialRunner(supervisor, gpu)
+    for test in tests:
+        # If the work fails without the injected fault, then injecting it would prove nothing.
+        control = await runner.run(test.trial(inject=False))
+        if control.gave_up:
+            return
+        if control.faults:
+            continue
+        outcome = await runner.run(test.trial(inject=True))
+        if outcome.gave_up:
+            return
+        caught = len(outcome.faults) == 1 and test.is_expected(outcome.faults[0])
+        detail = " ".join(fault.detail for fault in outcome.faults) or "No fault was detected."
+        supervisor.record(
+            InjectedFaultChecked(gpu=runner.uuid, plant=test.injected.kind, caught=caught, detail=detail)
+        )
+    await runner.close()
 
 
 def selftest(shared: SharedOptions, console: Console) -> tuple[Report, Path]:
@@ -154,13 +137,12 @@ def selftest(shared: SharedOptions, console: Console) -> tuple[Report, Path]:
 
     async def work(context: RunContext) -> None:
         supervisor, gpus = context.supervisor, context.gpus
-        injector = _FaultInjector(supervisor)
         simulated = isinstance(supervisor.machine, SimulatedSpec)
         cores = range(CPU_CORES) if simulated else sorted(os.sched_getaffinity(0))
         async with asyncio.TaskGroup() as group:
             for gpu in gpus:
-                group.create_task(injector.run(gpu, _gpu_tests(gpu, seed)))
-            group.create_task(injector.run(None, _host_tests(cores, seed)))
+                group.create_task(_run_tests(supervisor, gpu, _gpu_tests(gpu, seed)))
+            group.create_task(_run_tests(supervisor, None, _host_tests(cores, seed)))
 
     return run_session(
         shared, RunPlan("selftest", seed, ("conv", "memory", "cores", "pcie"), ("host",), work), console

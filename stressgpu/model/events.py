@@ -1,4 +1,4 @@
-"""Events: the journal's lines. Each is stamped with the Unix time when it was journalled."""
+"""The events, one of which is on each line of a journal. Each has the Unix time at which it was written."""
 
 from typing import Annotated, Literal
 
@@ -20,10 +20,12 @@ FORMAT = 1
 
 
 class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event"):
-    time: Annotated[float, Meta(ge=0, lt=2**37)] = 0.0  # any later has no date
+    time: Annotated[float, Meta(ge=0, lt=2**37)] = 0.0  # a larger value cannot be converted to a date
 
 
 class RunStarted(_Event, frozen=True, kw_only=True, tag="run-started"):
+    """The first line of a journal: the command and its settings."""
+
     format: int
     version: str
     command: str
@@ -54,23 +56,29 @@ class GpusFound(_Event, frozen=True, kw_only=True, tag="surveyed"):
 
 
 class LibrariesMapped(_Event, frozen=True, kw_only=True, tag="libraries-mapped"):
+    """The cuDNN version and the library files that a worker has loaded."""
+
     version: str
     files: tuple[str, ...]
-    cuda_version: int | None = None  # what this cuDNN was built for, as 12090 for 12.9
-    pinned: bool = True  # if not, the loader chose the sub-libraries, as it would for the user's program
+    cuda_version: int | None = None  # the CUDA version that this cuDNN was built for: 12090 means 12.9
+    pinned: bool = True  # if false, the loader chose the sub-libraries, as it would for the user's program
 
 
 class InstallationInspected(_Event, frozen=True, kw_only=True, tag="inspected"):
+    """Facts about the driver, the libraries and the environment."""
+
     installation: Installation
 
 
 class GpusInspected(_Event, frozen=True, kw_only=True, tag="gpus-inspected"):
-    """Taken while stressgpu itself holds no GPU memory."""
+    """The state of each GPU, read while stressgpu itself holds no GPU memory."""
 
     states: tuple[GpuState, ...]
 
 
 class TrialStarted(_Event, frozen=True, kw_only=True, tag="trial-started"):
+    """A trial has started. `seconds` is its planned time, and `gpu` is None for the host."""
+
     gpu: str | None
     workload: str
     seconds: float
@@ -78,13 +86,15 @@ class TrialStarted(_Event, frozen=True, kw_only=True, tag="trial-started"):
 
 
 class TrialEnded(_Event, frozen=True, kw_only=True, tag="trial-ended"):
+    """A trial has ended. `seconds` is the time that it really took."""
+
     gpu: str | None
     workload: str
     seconds: float
 
 
 class WorkDone(_Event, frozen=True, kw_only=True, tag="worked"):
-    """What one case has done since it last reported. `steady` means nothing but its loop ran."""
+    """The work of one case since its last report. `steady` means that only this case's loop was running."""
 
     gpu: str | None
     workload: str
@@ -97,11 +107,11 @@ class WorkDone(_Event, frozen=True, kw_only=True, tag="worked"):
     flops: int = 0
     bytes: int = 0
     steady: bool = False
-    waited: float = 0.0  # of its seconds, those spent on set-up or on working out the right answer
+    waited: float = 0.0  # the part of `seconds` that was spent on set-up or on computing the reference result
 
 
 class CoverageReached(_Event, frozen=True, kw_only=True, tag="covered"):
-    """How much of something a workload reached."""
+    """How much of a resource a workload tested: `reached` out of `of`."""
 
     gpu: str | None
     what: Literal["free-memory", "total-memory", "retained-memory", "multiprocessors", "cores", "ram"]
@@ -120,15 +130,21 @@ class Skipped(_Event, frozen=True, kw_only=True, tag="skipped"):
 
 
 class FaultSeen(_Event, frozen=True, kw_only=True, tag="fault"):
+    """A fault has occurred."""
+
     fault: Fault
 
 
 class FaultRepeated(_Event, frozen=True, kw_only=True, tag="fault-repeated"):
+    """Counts repeats of a fault that were not written in full. `identity` is its `error_and_place_key`."""
+
     identity: str
     count: int
 
 
 class WarningIssued(_Event, frozen=True, kw_only=True, tag="warning"):
+    """Something that the user should know, but that is not a fault."""
+
     gpu: str | None
     message: str
     next_step: str
@@ -158,7 +174,7 @@ class TelemetrySample(_Event, frozen=True, kw_only=True, tag="telemetry"):
     rows_remapped: int | None = None
     remap_pending: bool | None = None
     remap_failed: bool | None = None
-    sram_failed: bool | None = None  # over its life, more uncorrectable errors than NVIDIA allows
+    sram_failed: bool | None = None  # it has had more uncorrectable SRAM errors than NVIDIA allows
     pcie_replays: int | None = None
     link_width: int | None = None
     link_generation: int | None = None
@@ -167,6 +183,8 @@ class TelemetrySample(_Event, frozen=True, kw_only=True, tag="telemetry"):
 
 
 class InjectedFaultChecked(_Event, frozen=True, kw_only=True, tag="plant"):
+    """Whether the checks caught one fault that `selftest` injected. `plant` is the kind of fault."""
+
     gpu: str | None
     plant: str
     caught: bool
@@ -174,7 +192,10 @@ class InjectedFaultChecked(_Event, frozen=True, kw_only=True, tag="plant"):
 
 
 class InvestigationStarted(_Event, frozen=True, kw_only=True, tag="inquiry"):
-    """Triage takes up a fault. `controls` is the number of comparisons that its tests are corrected for."""
+    """Triage starts to investigate a fault.
+
+    `inquiry` is the investigation's number. Its significance tests are corrected for `controls` comparisons.
+    """
 
     inquiry: int
     fault: Fault
@@ -182,49 +203,53 @@ class InvestigationStarted(_Event, frozen=True, kw_only=True, tag="inquiry"):
 
 
 class ExperimentRan(_Event, frozen=True, kw_only=True, tag="experiment"):
-    """Some tries of one experiment. `problem` says why there could be no more."""
+    """Some tries of one experiment. `problem` says why no more tries could be run."""
 
     inquiry: int
     change: Change
     description: str
     gpu: str | None
-    subject: str = ""  # which variable or copy was changed
+    subject: str = ""  # which environment variable or cuDNN installation was changed
     setup: Setup | None = None
     tries: int = 0
     failures: int = 0
     calls: int = 0
     checked_calls: int = 0
-    places: tuple[str, ...] = ()  # where the wrong values lay, in each failure
+    places: tuple[str, ...] = ()  # where the wrong values were, in each failure
     problem: str | None = None
 
 
 class TextRead(_Event, frozen=True, kw_only=True, tag="text-read"):
+    """The facts that `explain` found in its input."""
+
     facts: TextFacts
 
 
 class ReproTargetRead(_Event, frozen=True, kw_only=True, tag="target"):
+    """The cases that `repro` will run, and where they came from."""
+
     target: Target
 
 
 class ReplayRan(_Event, frozen=True, kw_only=True, tag="replay"):
-    """One try of `repro`, in a fresh process. With a `problem` it did not count as one."""
+    """One try of `repro`, in a new process. If it has a `problem`, it does not count as a try."""
 
     gpu: str | None
     condition: ReproCondition
     error: str | None = None  # if it failed
     provoked: bool = False
-    free_bytes: int | None = None  # that the condition left
+    free_bytes: int | None = None  # the GPU memory that the condition left free
     problem: str | None = None
 
 
 class ReproducerMade(_Event, frozen=True, kw_only=True, tag="reproducer"):
-    """Replaces any earlier account of the same file."""
+    """The current state of a reproducer. It replaces any earlier event for the same file."""
 
     reproducer: Reproducer
 
 
 class TimingSamples(_Event, frozen=True, kw_only=True, tag="timed"):
-    """One pass's samples of one step, all from calls whose results were right."""
+    """The times of one step in one pass of `bench`. They come only from calls with correct results."""
 
     gpu: str
     section: Section
@@ -234,24 +259,28 @@ class TimingSamples(_Event, frozen=True, kw_only=True, tag="timed"):
     engine: int | None = None
     flops: Annotated[int, Meta(ge=0, lt=2**62)] = 0
     nanoseconds: tuple[Annotated[int, Meta(ge=0, lt=10**15)], ...] = ()
-    # From a worker, and never journalled: when each began and ended, and its calls.
+    # Each batch's start time, end time and number of calls. Workers send these, but no journal stores them.
     batches: tuple[tuple[int, int, int], ...] = ()
 
 
 class ComparedWith(_Event, frozen=True, kw_only=True, tag="compared-with"):
+    """The earlier results that `bench --compare` was given."""
+
     earlier: EarlierBench
 
 
 class RunEnded(_Event, frozen=True, kw_only=True, tag="run-ended"):
+    """The last line of a complete journal."""
+
     how: Literal["finished", "interrupted", "fail-fast", "bug"]
     detail: str = ""
 
 
-# No run writes the next four. They are learnt afterwards, and bear the time of the event before them.
+# No run writes the next four events. They are added later, with the time of the event before them.
 
 
 class DamagedLines(_Event, frozen=True, kw_only=True, tag="damaged"):
-    """Stands for lines of the journal that cannot be read, starting with this one."""
+    """Replaces `lines` unreadable lines of the journal, starting at line number `line`."""
 
     line: int
     lines: int = 1
@@ -262,14 +291,14 @@ class StillRunning(_Event, frozen=True, kw_only=True, tag="still-going"):
 
 
 class Rebooted(_Event, frozen=True, kw_only=True, tag="rebooted"):
-    """The run's machine next started this long after the last event."""
+    """The run's machine was restarted, `seconds_later` after the last event."""
 
     seconds_later: float
-    shut_down: bool | None = None  # in good order, before that; None if the system keeps no record
+    shut_down: bool | None = None  # whether it was shut down cleanly; None if the system keeps no record
 
 
 class TotalsRecorded(_Event, frozen=True, kw_only=True, tag="totals"):
-    """In a bundle's thinned journal: what all the readings came to, with those that were left out."""
+    """The totals of all readings. A bundle's shortened journal has these, because it omits readings."""
 
     cards: dict[str, TelemetryTotals]
     work: tuple[WorkTotals, ...]

@@ -1,4 +1,4 @@
-"""Trials: cases, and the conditions to run them under."""
+"""Trials: a list of cases, and the conditions under which they run."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from stressgpu.model.bench import Timing
 from stressgpu.model.cases import Case
 from stressgpu.model.machine import CudnnCopy
 
-# Trials that are no part of a burn's workloads go under these names.
+# The workload names of trials that do not belong to any of a burn's workloads.
 DOCTOR, TRIAGE, REPRO, BENCH = "doctor", "triage", "repro", "bench"
 
 ReproCondition = Literal["clean", "memory-held", "contention", "cold-cache", "fork", "no-kernel-image", "hot"]
@@ -26,13 +26,13 @@ class InjectedFault(Struct, frozen=True):
 
 
 class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How a worker is started. By default, in the user's environment with the chosen cuDNN pinned."""
+    """How a worker is started. The default is the user's environment, with the chosen cuDNN pinned."""
 
-    pinned: bool = True
-    cudnn: CudnnCopy | None = None  # in place of the chosen copy
-    variables: tuple[tuple[str, str | None], ...] = ()  # None unsets one
-    empty_cache: bool = False  # a JIT cache of our own
-    forked: bool = False  # from a process that had already started CUDA
+    pinned: bool = True  # load cuDNN's sub-libraries from its own folder, whatever the loader path says
+    cudnn: CudnnCopy | None = None  # another installation to use in place of the chosen one
+    variables: tuple[tuple[str, str | None], ...] = ()  # environment variables; None unsets one
+    empty_cache: bool = False  # use a new, empty JIT cache
+    forked: bool = False  # fork the worker from a process that has already initialized CUDA
 
 
 # A trial has exactly one strategy of each of these three kinds.
@@ -46,20 +46,20 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     processes: int = 1
     threads: int = 1
-    relaunch: bool = False  # run in one fresh process after another
+    relaunch: bool = False  # run in one new process after another
     period: float | None = None  # switch the load on and off, with this many seconds between rising edges
     together: bool = False  # start at the same moment on every GPU
     peer: str | None = None  # a second GPU that the worker can see
-    every_engine: bool = False
+    every_engine: bool = False  # run the case with each engine that cuDNN offers
     plant: InjectedFault | None = None
     setup: Setup = Setup()
-    other_engine: bool = False  # any but the case's own
-    light: bool = False  # one call at a time, with rests
-    input_seed: int | None = None  # start with this one of the case's sets of inputs
+    other_engine: bool = False  # use any engine except the case's own
+    light: bool = False  # make one call at a time, with a pause after each
+    input_seed: int | None = None  # the seed of the first set of inputs to use
     must_fit: bool = False  # too little memory is a fault, as it would be for the user's program
-    as_a_program: bool = False  # `cudnnCreate` is the first use of CUDA, and the first fault is the last
-    any_engine: bool = False  # if this cuDNN refuses the case's own
-    leave_free: int | None = None  # another process holds all of the GPU's memory but this many bytes
+    as_a_program: bool = False  # `cudnnCreate` is the first use of CUDA, and the first fault ends the trial
+    any_engine: bool = False  # use another engine if this cuDNN refuses the case's own
+    leave_free: int | None = None  # another process holds all of the GPU's memory except this many bytes
 
     @property
     def process_strategy(self) -> ProcessStrategy:
@@ -86,7 +86,7 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Trial(Struct, frozen=True, kw_only=True):
-    """Every case is run at least once, and they share `seconds` evenly.
+    """Cases and their conditions. Each case runs at least once, and the cases share `seconds` equally.
 
     With `open_ended`, each case runs once instead, and the trial stops when the time is up.
     Cases are made smaller where the GPU needs it, unless `exact_sizes` is set.
@@ -98,12 +98,12 @@ class Trial(Struct, frozen=True, kw_only=True):
     conditions: Conditions = Conditions()
     open_ended: bool = False
     exact_sizes: bool = False
-    timing: Timing | None = None  # no condition, since a fault is tried again without it
+    timing: Timing | None = None  # not in `conditions`, because triage repeats a fault without timing
 
 
 class Workarounds(Struct, frozen=True):
-    """How a burn gets round the software's faults."""
+    """How a burn avoids known software faults, so that it can continue to test the hardware."""
 
-    setup: Setup = Setup()  # with every cure in it
+    setup: Setup = Setup()  # includes every fix that triage found
     excluded_cases: dict[str, list[Case]] = {}  # by workload
-    without_cudnn: dict[str | None, str] = {}  # the GPUs on which it is unusable, each with the cause
+    without_cudnn: dict[str | None, str] = {}  # the GPUs on which cuDNN is unusable, each with the cause

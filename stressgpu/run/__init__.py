@@ -1,1 +1,1 @@
-"""Workers, their supervision, the schedule and the journal."""
+"""Worker processes and their supervision, the trial runner, a burn's schedule, and the journal."""

@@ -1,4 +1,4 @@
-"""A worker's ties to the process above it."""
+"""Ties a process's life to its parent's, and continues a worker in a forked child."""
 
 import ctypes
 import os
@@ -8,13 +8,13 @@ _PR_SET_PDEATHSIG = 1
 
 
 def die_with(parent: int) -> bool:
-    """False if the parent has gone already."""
+    """Asks the kernel to kill this process when its parent ends. Returns False if it has already ended."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     return os.getppid() == parent
 
 
 def continue_in_a_child() -> None:
-    """Returns only in a forked child. This process waits, and then ends as the child did."""
+    """Forks, and returns only in the child. The parent waits, then ends with the child's status or signal."""
     parent = os.getpid()
     if (child := os.fork()) == 0:
         if not die_with(parent):

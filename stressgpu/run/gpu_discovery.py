@@ -1,4 +1,4 @@
-"""Finds the GPUs, in a child process, and chooses those to test."""
+"""Finds the GPUs in a worker process, and chooses which of them to test."""
 
 from collections.abc import Sequence
 
@@ -8,29 +8,31 @@ from stressgpu.model.errors import UsageError
 from stressgpu.model.events import FaultSeen, WorkIncomplete
 from stressgpu.model.machine import Gpu
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.run.worker_messages import Found, Survey, Unavailable
-from stressgpu.run.worker_slot import came_from_outside, lost_process
+from stressgpu.run.worker_failures import crash_or_hang_fault, is_external_interference
+from stressgpu.run.worker_messages import FindGpus, Found, Unavailable
 
 _NO_GPU_STEP = (
-    "Check that `nvidia-smi` lists a GPU. To see a run without one, use `stressgpu burn --simulate healthy "
-    "--minutes 0.25`; to test the CPU and RAM alone, `stressgpu burn --workloads host`."
+    "Check that `nvidia-smi` lists a GPU. To try stressgpu without a GPU, run "
+    "`stressgpu burn --simulate healthy --minutes 0.25`. "
+    "To test only the CPU and RAM, run `stressgpu burn --workloads host`."
 )
 
 
 async def survey(supervisor: Supervisor, load_cudnn: bool) -> Found:
+    """Returns the GPUs that CUDA can use. A crash or hang of the worker is recorded as a fault."""
     worker = supervisor.start()
-    outcome = await worker.ask(Survey(load_cudnn))
+    result = await worker.ask(FindGpus(load_cudnn))
     worker.kill()
-    if isinstance(outcome, Found):
-        return outcome
-    fault = lost_process("The process that looks for GPUs", outcome)
-    if worker.has_spoken and not isinstance(outcome, Unavailable) and not came_from_outside(outcome):
+    if isinstance(result, Found):
+        return result
+    fault = crash_or_hang_fault("The process that looks for GPUs", result)
+    if worker.has_replied and not isinstance(result, Unavailable) and not is_external_interference(result):
         supervisor.record(FaultSeen(fault=fault))
     return Found((), None, (fault.detail,))
 
 
 def choose(found: Sequence[Gpu], wanted: Sequence[str] | None) -> tuple[Gpu, ...]:
-    """`wanted` holds indices, or UUIDs that may be cut short."""
+    """Returns the GPUs to test. `wanted` holds indices, UUIDs or UUID prefixes; None means every GPU."""
     chosen = list(found) if wanted is None else []
     for name in wanted or () if found else ():
         by_index = name.isdecimal()
@@ -42,14 +44,15 @@ def choose(found: Sequence[Gpu], wanted: Sequence[str] | None) -> tuple[Gpu, ...
         if not matches or (len(matches) > 1 and not by_index):
             usable = ", ".join(f"{gpu.index} ({gpu.uuid})" for gpu in found)
             raise UsageError(
-                f"--gpus: {name!r} names {'several GPUs' if matches else 'no usable GPU'}; there are {usable}"
+                f"--gpus: {name!r} matches {'several GPUs' if matches else 'no usable GPU'}. "
+                f"The usable GPUs are {usable}"
             )
         chosen += matches
-    # A peer transfer opens a context on the peer, so the peer must be ours to use, and must allow two.
+    # A peer transfer opens a context on the peer, so the peer must be a chosen GPU that allows two contexts.
     shareable = [gpu.uuid for gpu in found if gpu in chosen and not gpu.exclusive]
 
     def peers_of(gpu: Gpu) -> tuple[str, ...]:
-        """Starting from the next GPU, so that no two GPUs pick the same peer at once."""
+        """Returns the peers in order from the next GPU, so that no two GPUs use the same peer at once."""
         if gpu.uuid not in shareable:
             return ()
         after = shareable.index(gpu.uuid) + 1
@@ -58,12 +61,13 @@ def choose(found: Sequence[Gpu], wanted: Sequence[str] | None) -> tuple[Gpu, ...
     return tuple(replace(gpu, peers=peers_of(gpu)) for gpu in found if gpu in chosen)
 
 
-def shortfalls(found: Found, everything_wanted: bool, expected: int | None) -> list[WorkIncomplete]:
+def shortfalls(found: Found, all_gpus_wanted: bool, expected: int | None) -> list[WorkIncomplete]:
+    """Returns the events that make the run incomplete because GPUs are missing or unusable."""
     if not found.gpus:
         message = " ".join(found.problems) or "CUDA finds no GPU."
         return [WorkIncomplete(gpu=None, message=message, next_step=_NO_GPU_STEP, cause="no-gpu")]
     step = "Compare `nvidia-smi -L` with `lspci -d 10de:`, then check `dmesg` and CUDA_VISIBLE_DEVICES."
-    messages = list(found.problems) if everything_wanted else []
+    messages = list(found.problems) if all_gpus_wanted else []
     if expected is not None and len(found.gpus) < expected:
         messages.append(f"{expected} GPUs were expected, and CUDA can use {len(found.gpus)}.")
     return [WorkIncomplete(gpu=None, message=message, next_step=step) for message in messages]

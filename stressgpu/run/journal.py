@@ -1,4 +1,4 @@
-"""The run folder and its journal: one event a line, append-only."""
+"""Creates the run folder and writes its journal, an append-only file with one event on each line."""
 
 import contextlib
 import fcntl
@@ -28,15 +28,16 @@ from stressgpu.model.events import (
 from stressgpu.readers.journal import JOURNAL
 
 RUNS = Path("stressgpu-runs")
-_RESULTS = (JOURNAL, "report.json", "report.md", "report.html", "bundle.zip", "cases", "repro", "logs")
-_LOGGED_REPEATS = 5
-# A trial may be the one that takes the machine down.
-_SYNCED_AT_ONCE = (RunStarted, TrialStarted, FaultSeen, RunEnded)
-_SAID_ONCE = (LibrariesMapped, Skipped, WarningIssued, WorkIncomplete)
-_MOST_REMEMBERED = 2048  # `shapes` skips new cases for as long as it runs
+_RESULT_NAMES = (JOURNAL, "report.json", "report.md", "report.html", "bundle.zip", "cases", "repro", "logs")
+_MAX_WRITTEN_REPEATS = 5
+# These events are written to disk immediately, because any trial may crash the machine.
+_SYNCED_IMMEDIATELY = (RunStarted, TrialStarted, FaultSeen, RunEnded)
+_WRITTEN_ONCE = (LibrariesMapped, Skipped, WarningIssued, WorkIncomplete)
+_MAX_REMEMBERED_EVENTS = 2048  # a limit is needed, because `shapes` can skip new cases without end
 
 
 def new_folder(suffix: str = "") -> Path:
+    """Creates and returns a new run folder that is named after the current time."""
     stamp = time.strftime("%Y%m%d-%H%M%S") + suffix
     for attempt in itertools.count(1):
         folder = RUNS / (stamp if attempt == 1 else f"{stamp}-{attempt}")
@@ -57,7 +58,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 def is_being_written(journal: Path) -> bool:
-    """A run holds a lock on its journal, which the kernel lets go however the run ends."""
+    """Returns whether a run still holds its lock on the journal. The kernel releases it when a run ends."""
     try:
         with journal.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -67,65 +68,69 @@ def is_being_written(journal: Path) -> bool:
 
 
 class Journal:
-    """`observe` sees exactly the events that were written."""
+    """Writes events, and leaves out duplicates. `observe` is called with exactly the written events."""
 
     def __init__(self, folder: Path | None, observe: Callable[[Event], None]) -> None:
         self._observe = observe
-        self._said: OrderedDict[Event, None] = OrderedDict()  # the latest last
-        self._logged: Counter[str] = Counter()
-        self._sighted: set[object] = set()
-        self._unlogged: Counter[str] = Counter()
+        self._recent_events: OrderedDict[Event, None] = OrderedDict()  # the most recent is last
+        self._fault_counts: Counter[str] = Counter()
+        self._written_details: set[object] = set()
+        self._unwritten_repeats: Counter[str] = Counter()
         try:
             self.folder = folder or new_folder()
             self.folder.mkdir(parents=True, exist_ok=True)
-            if taken := [name for name in _RESULTS if os.path.lexists(self.folder / name)]:
-                reason = f"--out {folder}: it already holds {taken[0]}, and a run is never overwritten"
-                cut_short = taken[0] == JOURNAL and "report.json" not in taken
-                raise UsageError(reason + "; that run is unfinished: `stressgpu report` says how" * cut_short)
+            if existing := [name for name in _RESULT_NAMES if os.path.lexists(self.folder / name)]:
+                reason = f"--out {folder}: it already has {existing[0]}, and a run is never overwritten"
+                if existing[0] == JOURNAL and "report.json" not in existing:
+                    reason += ". That run is unfinished; use `stressgpu report` to see what it was doing"
+                raise UsageError(reason)
             self._file = (self.folder / JOURNAL).open("xb", buffering=0)
-            with contextlib.suppress(OSError):  # not every disk has locks
+            with contextlib.suppress(OSError):  # some file systems have no locks
                 fcntl.flock(self._file, fcntl.LOCK_EX)
             _sync_folder(self.folder)
         except OSError as error:
             reason = f"cannot write the run folder {folder or RUNS}: {error.strerror}"
-            raise UsageError(f"{reason}; choose another with --out") from None
+            raise UsageError(f"{reason}; choose another folder with --out") from None
 
     def record(self, event: Event) -> None:
-        if isinstance(event, _SAID_ONCE):
-            if self._was_said(event):
+        """Writes the event. After the first few repeats of a fault, further repeats are only counted."""
+        if isinstance(event, _WRITTEN_ONCE):
+            if self._is_duplicate(event):
                 return
         elif isinstance(event, FaultSeen):
-            identity, sighting = event.fault.error_and_place_key, event.fault.detail_key
-            self._logged[identity] += 1
-            if self._logged[identity] > _LOGGED_REPEATS and sighting in self._sighted:
-                self._unlogged[identity] += 1
+            identity, details = event.fault.error_and_place_key, event.fault.detail_key
+            self._fault_counts[identity] += 1
+            if self._fault_counts[identity] > _MAX_WRITTEN_REPEATS and details in self._written_details:
+                self._unwritten_repeats[identity] += 1
                 return
-            self._sighted.add(sighting)
+            self._written_details.add(details)
         elif isinstance(event, RunEnded):
             self.sync()
         self._append(event)
-        if isinstance(event, _SYNCED_AT_ONCE):
+        if isinstance(event, _SYNCED_IMMEDIATELY):
             self.sync()
 
     def sync(self) -> None:
-        while self._unlogged:
-            identity, count = self._unlogged.popitem()
+        """Writes the counts of repeated faults, and flushes the journal to disk."""
+        while self._unwritten_repeats:
+            identity, count = self._unwritten_repeats.popitem()
             self._append(FaultRepeated(identity=identity, count=count))
         try:
             os.fsync(self._file.fileno())
         except OSError as error:
-            raise self._failure(error) from None
+            raise self._write_error(error) from None
 
     def close(self) -> None:
         self._file.close()
 
-    def _was_said(self, event: Event) -> bool:
-        if event in self._said:
-            self._said.move_to_end(event)
+    def _is_duplicate(self, event: Event) -> bool:
+        """Returns whether an equal event was written recently, and remembers this one."""
+        if event in self._recent_events:
+            self._recent_events.move_to_end(event)
             return True
-        self._said[event] = None
-        if len(self._said) > _MOST_REMEMBERED:
-            self._said.popitem(last=False)
+        self._recent_events[event] = None
+        if len(self._recent_events) > _MAX_REMEMBERED_EVENTS:
+            self._recent_events.popitem(last=False)
         return False
 
     def _append(self, event: Event) -> None:
@@ -135,9 +140,9 @@ class Journal:
             while line:
                 line = line[self._file.write(line) :]
         except OSError as error:
-            raise self._failure(error) from None
+            raise self._write_error(error) from None
         self._observe(event)
 
-    def _failure(self, error: OSError) -> UsageError:
+    def _write_error(self, error: OSError) -> UsageError:
         reason = f"cannot write {self.folder / JOURNAL}: {error.strerror}"
-        return UsageError(f"{reason}. The run has no verdict; what was journalled is kept")
+        return UsageError(f"{reason}. The run has no verdict; the events that were already written are kept")

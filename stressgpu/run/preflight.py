@@ -1,7 +1,9 @@
-"""The doctor's examination. Its children pin nothing, so they see what a user's program would."""
+"""The checks that come before the work: inspect the installation, load cuDNN, and make a few calls.
+
+Their workers do not pin cuDNN's sub-libraries, so they load the same files as a user's program would.
+"""
 
 import asyncio
-import contextlib
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -11,17 +13,12 @@ from stressgpu.model.events import FaultSeen, WarningIssued
 from stressgpu.model.machine import Gpu
 from stressgpu.model.trials import DOCTOR, Conditions, Setup
 from stressgpu.run.gpu_discovery import survey
-from stressgpu.run.gpu_runner import GpuRunner
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.run.worker_messages import Done, Found, Inspect, Load, Unavailable
+from stressgpu.run.trial_runner import TrialRunner
+from stressgpu.run.worker_failures import crash_or_hang_fault, describe_failure, is_external_interference
+from stressgpu.run.worker_messages import Done, Found, InspectInstallation, LoadCudnn, Unavailable
+from stressgpu.run.worker_options import WorkerOptions
 from stressgpu.run.worker_process import Died, WorkerProcess
-from stressgpu.run.worker_slot import (
-    GaveUpError,
-    WorkerOptions,
-    came_from_outside,
-    lost_process,
-    what_happened,
-)
 from stressgpu.workloads import doctor
 
 _UNPINNED = Setup(pinned=False)
@@ -29,45 +26,44 @@ _INSPECTION_SECONDS = 30.0
 
 
 async def discover_and_inspect(supervisor: Supervisor, will_try_cudnn: bool) -> Found:
+    """Finds the GPUs, inspects the installation and loads cuDNN, each in its own process."""
     inspector = supervisor.start()
     async with asyncio.TaskGroup() as group:
         group.create_task(_load_cudnn(supervisor))
-        group.create_task(supervisor.start_ahead())  # for the telemetry
+        group.create_task(supervisor.prestart())  # for the telemetry monitor
         if will_try_cudnn:
-            group.create_task(supervisor.start_ahead(_UNPINNED))
+            group.create_task(supervisor.prestart(_UNPINNED))
         found = await survey(supervisor, load_cudnn=False)
-        await _inspect(
-            supervisor, inspector
-        )  # only now, since CUDA makes the device nodes when it first starts
+        # This comes after the discovery, because CUDA creates the device nodes when it first starts.
+        await _inspect_installation(supervisor, inspector)
     return found
 
 
-async def _inspect(supervisor: Supervisor, worker: WorkerProcess) -> None:
+async def _inspect_installation(supervisor: Supervisor, worker: WorkerProcess) -> None:
     try:
         async with asyncio.timeout(_INSPECTION_SECONDS):
-            outcome = await worker.ask(Inspect())
-        problem = None if isinstance(outcome, Done) else what_happened(outcome)
+            result = await worker.ask(InspectInstallation())
+        problem = None if isinstance(result, Done) else describe_failure(result)
     except TimeoutError:
-        problem = f"gave no answer in {_INSPECTION_SECONDS:.0f} s"
+        problem = f"did not answer within {_INSPECTION_SECONDS:.0f} s"
     worker.kill()
     if problem:
         message = f"The process that inspects the installation {problem}."
-        supervisor.record(
-            WarningIssued(gpu=None, message=message, next_step="Check that `nvidia-smi` answers promptly.")
-        )
+        step = "Check that `nvidia-smi` answers without delay."
+        supervisor.record(WarningIssued(gpu=None, message=message, next_step=step))
 
 
 async def _load_cudnn(supervisor: Supervisor) -> None:
-    """Needs no GPU, so a broken installation shows even where the driver is broken too."""
+    """Loads cuDNN without a GPU, so a broken installation is found even if the driver is broken too."""
     worker = supervisor.start(visible=(), setup=_UNPINNED)
-    outcome = await worker.ask(Load())
+    result = await worker.ask(LoadCudnn())
     worker.kill()
-    if isinstance(outcome, Done) or came_from_outside(outcome):
+    if isinstance(result, Done) or is_external_interference(result):
         return
-    if isinstance(outcome, Unavailable):
-        return  # stressgpu itself is not whole, which the survey says
-    fault = lost_process("The process that loads cuDNN", outcome)
-    if isinstance(outcome, Died) and outcome.status > 0 and not worker.has_spoken:
+    if isinstance(result, Unavailable):
+        return  # stressgpu itself is not fully installed, and GPU discovery reports that
+    fault = crash_or_hang_fault("The process that loads cuDNN", result)
+    if isinstance(result, Died) and result.status > 0 and not worker.has_replied:
         raise WorkerBugError(fault.detail)
     supervisor.record(
         FaultSeen(fault=replace(fault, workload=DOCTOR, conditions=Conditions(setup=_UNPINNED)))
@@ -75,12 +71,8 @@ async def _load_cudnn(supervisor: Supervisor) -> None:
 
 
 async def try_cudnn(supervisor: Supervisor, gpus: Sequence[Gpu], seed: int) -> None:
-    async def on(gpu: Gpu) -> None:
-        lane = GpuRunner(supervisor, gpu, terms=WorkerOptions(_UNPINNED, patient=False))
-        with contextlib.suppress(GaveUpError):
-            await lane.run(doctor.trial(seed))
-            await lane.close()
-
+    """Makes a few checked cuDNN calls on every GPU. The results go to the journal."""
+    options = WorkerOptions(setup=_UNPINNED, retry_start=False)
     async with asyncio.TaskGroup() as group:
         for gpu in gpus:
-            group.create_task(on(gpu))
+            group.create_task(TrialRunner(supervisor, gpu, options).run(doctor.trial(seed), then_close=True))

@@ -1,85 +1,73 @@
-"""Runs one try of an experiment, and keeps its events out of the burn's own figures."""
+"""Runs trials on one GPU, or on the host, and returns the outcome of each."""
 
-import contextlib
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
 
-from stressgpu.machine.host_memory import available_bytes
-from stressgpu.model.events import (
-    Event,
-    FaultSeen,
-    Skipped,
-    TrialEnded,
-    TrialStarted,
-    WorkDone,
-    WorkIncomplete,
-)
-from stressgpu.model.faults import Fault
+from msgspec.structs import replace
+
+from stressgpu.model.events import Event, TrialEnded, TrialStarted
 from stressgpu.model.machine import Gpu
 from stressgpu.model.trials import Trial
-from stressgpu.run.gpu_runner import GpuRunner
-from stressgpu.run.supervisor import HANDOVER_SECONDS, Supervisor
-from stressgpu.run.worker_slot import GaveUpError, WorkerOptions
+from stressgpu.run.process_strategies import PROCESS_STRATEGIES
+from stressgpu.run.supervisor import Supervisor
+from stressgpu.run.trial_outcome import GaveUpError, TrialOutcome
+from stressgpu.run.worker_options import WorkerOptions
+from stressgpu.run.worker_pool import WorkerPool
 
+# Returns the event to write to the journal, which may be a changed one, or None to write nothing.
+JournalFilter = Callable[[Event], Event | None]
 
-@dataclass
-class Attempt:
-    faults: list[Fault] = field(default_factory=list)
-    calls: int = 0
-    checked_calls: int = 0
-    skip_reason: str = "its worker did nothing"  # for having checked nothing
+_DEFAULT_OPTIONS = WorkerOptions()
 
 
 class TrialRunner:
-    """One lane a GPU. It lasts while the set-up stays the same, so that tries share their processes."""
+    """The one way to run a trial. Its workers keep running between trials, until `close`.
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._record, self._supervisor = supervisor.record, supervisor.branch(self._observe)
-        self._lanes: dict[str | None, tuple[object, GpuRunner]] = {}
-        self._attempts: dict[str | None, Attempt] = {}
+    `gpu` is None for the host. The outcome is collected from every event, whatever `journal_filter` returns.
+    """
 
-    async def attempt(self, gpu: Gpu | None, trial: Trial, fresh: bool = False) -> Attempt:
-        """`fresh` ends the process afterwards, as part of the try."""
-        lane = await self._lane(gpu, trial)
-        attempt = self._attempts[lane.uuid] = Attempt()
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        gpu: Gpu | None,
+        options: WorkerOptions = _DEFAULT_OPTIONS,
+        journal_filter: JournalFilter = lambda event: event,
+    ) -> None:
+        self.gpu, self.uuid = gpu, gpu.uuid if gpu else None
+        self._record, self._journal_filter, self._clock = supervisor.record, journal_filter, supervisor.clock
+        self._pool = WorkerPool(supervisor.branch(self._on_event), gpu, options)
+        self._outcome = TrialOutcome()
+
+    async def run(self, trial: Trial, *, then_close: bool = False) -> TrialOutcome:
+        """Runs one trial. With `then_close`, the workers then exit, and a failure to exit counts too."""
+        strategy = PROCESS_STRATEGIES[trial.conditions.process_strategy]
+        conditions = replace(trial.conditions, setup=self._pool.options.setup)
+        self._on_event(
+            TrialStarted(gpu=self.uuid, workload=trial.workload, seconds=trial.seconds, conditions=conditions)
+        )
+        started = self._clock()
+        outcome = await self._collect_outcome(strategy(self._pool, trial))
+        self._on_event(TrialEnded(gpu=self.uuid, workload=trial.workload, seconds=self._clock() - started))
+        if then_close and not outcome.gave_up:
+            outcome.extend(await self.close())
+        return outcome
+
+    async def close(self) -> TrialOutcome:
+        """Asks the workers to exit. A worker that does not exit cleanly is a fault."""
+        return await self._collect_outcome(self._pool.close())
+
+    async def kill_during_work(self, trial: Trial) -> TrialOutcome:
+        """Starts the trial again in the running worker, and kills that worker while its calls run."""
+        return await self._collect_outcome(self._pool.kill_during_work(trial))
+
+    async def _collect_outcome(self, work: Awaitable[None]) -> TrialOutcome:
+        outcome = self._outcome = TrialOutcome()
         try:
-            with contextlib.suppress(GaveUpError):
-                await lane.run(trial, keep_extra_workers=True)
-                if fresh:
-                    await lane.close()
-        finally:
-            del self._attempts[lane.uuid]
-        return attempt
+            await work
+        except GaveUpError:
+            outcome.gave_up = True
+        return outcome
 
-    async def clear(self) -> None:
-        self._lanes.clear()
-        await self._supervisor.end_all(HANDOVER_SECONDS)
-
-    async def _lane(self, gpu: Gpu | None, trial: Trial) -> GpuRunner:
-        uuid, conditions = gpu.uuid if gpu else None, trial.conditions
-        wanted = conditions.setup, conditions.processes
-        if uuid in self._lanes and self._lanes[uuid][0] != wanted:
-            with contextlib.suppress(GaveUpError):
-                await self._lanes.pop(uuid)[1].close()
-        if uuid not in self._lanes:
-            room = available_bytes() // self._supervisor.worker_bytes
-            self._lanes[uuid] = (
-                wanted,
-                GpuRunner(self._supervisor, gpu, room, WorkerOptions(conditions.setup, patient=False)),
-            )
-        return self._lanes[uuid][1]
-
-    def _observe(self, event: Event) -> None:
-        # An experiment may be what takes the machine down, and a worker that cannot be killed always matters.
-        if isinstance(event, TrialStarted | TrialEnded) or (
-            isinstance(event, FaultSeen) and event.fault.topic == "unkillable"
-        ):
-            self._record(event)
-        elif isinstance(event, FaultSeen) and (attempt := self._attempts.get(event.fault.gpu)):
-            attempt.faults.append(event.fault)
-        elif isinstance(event, WorkDone) and (attempt := self._attempts.get(event.gpu)):
-            attempt.calls += event.calls
-            attempt.checked_calls += event.checked_calls
-        elif isinstance(event, Skipped) and (attempt := self._attempts.get(event.gpu)):
-            attempt.skip_reason = event.reason
-        elif isinstance(event, WorkIncomplete) and (attempt := self._attempts.get(event.gpu)):
-            attempt.skip_reason = event.message[:1].lower() + event.message[1:].rstrip(".")
+    def _on_event(self, event: Event) -> None:
+        self._outcome.collect(event)
+        if (to_record := self._journal_filter(event)) is not None:
+            self._record(to_record)

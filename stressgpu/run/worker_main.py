@@ -1,4 +1,4 @@
-"""The worker process. Its arguments are its socket's descriptor and its parent's id."""
+"""The entry point of a worker process. Its arguments are a socket's descriptor and its parent's PID."""
 
 import os
 import signal
@@ -26,18 +26,18 @@ from stressgpu.run.worker_messages import (
     Bug,
     CaseEnded,
     Done,
+    FindGpus,
     Found,
     Heartbeat,
-    Hold,
-    Inspect,
-    Leave,
-    Load,
-    Order,
-    Ready,
+    HoldMemory,
+    InspectInstallation,
+    LoadCudnn,
+    PreloadModules,
     Reply,
-    Survey,
+    Request,
+    SampleTelemetry,
+    ShutDown,
     Unavailable,
-    Watch,
     Work,
 )
 
@@ -45,6 +45,8 @@ _SAMPLE_SECONDS = 0.5
 
 
 class _Channel:
+    """Sends replies to the supervisor. Several threads may use it."""
+
     def __init__(self, connection: socket.socket) -> None:
         self._connection, self._lock = connection, threading.Lock()
 
@@ -59,7 +61,7 @@ class _Channel:
         self.send(Heartbeat(case, batch_seconds))
 
 
-def _machine(spec: MachineSpec, setup: Setup) -> Machine:
+def _create_machine(spec: MachineSpec, setup: Setup) -> Machine:
     # Imported late, so that a simulated worker never loads a real library.
     if isinstance(spec, SimulatedSpec):
         from stressgpu.machine.simulator.machine import SimulatedMachine
@@ -72,7 +74,7 @@ def _machine(spec: MachineSpec, setup: Setup) -> Machine:
     return RealMachine(spec, setup)
 
 
-def _survey(machine: Machine, job: Survey) -> Found:
+def _find_gpus(machine: Machine, job: FindGpus) -> Found:
     cudnn_problem = None
     if job.load_cudnn:
         try:
@@ -83,30 +85,30 @@ def _survey(machine: Machine, job: Survey) -> Found:
     return Found(found.gpus, found.driver, found.problems, cudnn_problem, found.untested, found.init_error)
 
 
-def _inspect(machine: Machine, channel: _Channel) -> Done:
-    """In two steps, since the second can block on a lost GPU."""
+def _inspect_installation(machine: Machine, channel: _Channel) -> Done:
+    """Sends two separate events, because reading the GPUs' states can block on a lost GPU."""
     channel.emit(InstallationInspected(installation=machine.installation()))
     channel.emit(GpusInspected(states=machine.gpu_states()))
     return Done()
 
 
-def _load(machine: Machine, setup: Setup, channel: _Channel) -> Done:
-    def say(fault: Fault) -> None:
+def _load_cudnn(machine: Machine, setup: Setup, channel: _Channel) -> Done:
+    def report(fault: Fault) -> None:
         channel.emit(FaultSeen(fault=replace(fault, workload=DOCTOR, conditions=Conditions(setup=setup))))
 
     try:
-        channel.emit(machine.libraries())  # first, since loading the rest can abort the process
+        channel.emit(machine.libraries())  # first, because loading the sub-libraries can abort the process
         try:
             machine.load_every_part()
         except CallFailedError as failure:
-            say(status_fault(failure))
+            report(status_fault(failure))
         channel.emit(machine.libraries())
     except UnavailableError as error:
-        say(Fault(kind="status", call=LIBRARY_LOAD_CALL, detail=f"{error}."))
+        report(Fault(kind="status", call=LIBRARY_LOAD_CALL, detail=f"{error}."))
     return Done()
 
 
-def _watch(machine: Machine, job: Watch, channel: _Channel) -> Answer:
+def _sample_telemetry(machine: Machine, job: SampleTelemetry, channel: _Channel) -> Answer:
     monitor = machine.monitor(job.gpus)
     while True:
         for sample in monitor.sample():
@@ -115,46 +117,47 @@ def _watch(machine: Machine, job: Watch, channel: _Channel) -> Answer:
         time.sleep(_SAMPLE_SECONDS)
 
 
-def _hold(machine: Machine, job: Hold) -> Answer:
+def _hold_memory(machine: Machine, job: HoldMemory) -> Answer:
     try:
-        machine.hold(job.gpu, job.leave)
+        machine.hold(job.gpu, job.leave_free)
     except (CallFailedError, NoRoomError) as error:
         return Unavailable(str(error))
     return Done()
 
 
-def _start(order: Order, channel: _Channel) -> Executor:
-    machine = _machine(order.machine, order.setup)
-    if order.setup.forked:
+def _create_executor(request: Request, channel: _Channel) -> Executor:
+    machine = _create_machine(request.machine, request.setup)
+    if request.setup.forked:
         machine.start_cuda()
         continue_in_a_child()
     return Executor(machine, channel)
 
 
 def _serve(connection: socket.socket, channel: _Channel) -> None:
+    """Runs one job after another, until `ShutDown` or until the supervisor closes the socket."""
     executor: Executor | None = None
     for line in connection.makefile("rb"):
-        order = msgspec.json.decode(line, type=Order)
-        if order.visible is not None:
-            os.environ["CUDA_VISIBLE_DEVICES"] = order.visible
+        request = msgspec.json.decode(line, type=Request)
+        if request.visible_devices is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = request.visible_devices
         try:
-            executor = executor or _start(order, channel)
-            match order.job:
-                case Ready():
+            executor = executor or _create_executor(request, channel)
+            match request.job:
+                case PreloadModules():
                     channel.send(Done())
-                case Survey():
-                    channel.send(_survey(executor.machine, order.job))
-                case Inspect():
-                    channel.send(_inspect(executor.machine, channel))
-                case Load():
-                    channel.send(_load(executor.machine, order.setup, channel))
-                case Watch():
-                    channel.send(_watch(executor.machine, order.job, channel))
+                case FindGpus():
+                    channel.send(_find_gpus(executor.machine, request.job))
+                case InspectInstallation():
+                    channel.send(_inspect_installation(executor.machine, channel))
+                case LoadCudnn():
+                    channel.send(_load_cudnn(executor.machine, request.setup, channel))
+                case SampleTelemetry():
+                    channel.send(_sample_telemetry(executor.machine, request.job, channel))
                 case Work():
-                    channel.send(executor.run(order.job, lambda: channel.send(CaseEnded())))
-                case Hold():
-                    channel.send(_hold(executor.machine, order.job))
-                case Leave():
+                    channel.send(executor.run(request.job, lambda: channel.send(CaseEnded())))
+                case HoldMemory():
+                    channel.send(_hold_memory(executor.machine, request.job))
+                case ShutDown():
                     channel.send(executor.close())
                     return
         except UnavailableError as error:
@@ -165,7 +168,7 @@ def main() -> None:
     descriptor, parent = map(int, sys.argv[1:])
     if not die_with(parent):
         return
-    # Ctrl-C reaches the whole process group, and the supervisor decides what follows.
+    # Ctrl-C reaches the whole process group, and only the supervisor should react to it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     connection = socket.socket(fileno=descriptor)
     channel = _Channel(connection)

@@ -1,4 +1,4 @@
-"""What a supervisor and its worker say to each other, one JSON line each. Workers also send events."""
+"""The messages between the supervisor and a worker, each one line of JSON. Workers also send events."""
 
 from msgspec import Struct
 
@@ -8,56 +8,69 @@ from stressgpu.model.machine import Gpu, MachineSpec
 from stressgpu.model.trials import Setup, Trial
 
 
-class Ready(Struct, tag=True):
-    """Import what later jobs will need. Loads no NVIDIA library."""
+class PreloadModules(Struct, tag=True):
+    """Imports the Python modules that later jobs need. Loads no NVIDIA library."""
 
 
-class Survey(Struct, tag=True):
+class FindGpus(Struct, tag=True):
+    """Lists the GPUs. With `load_cudnn`, also checks that cuDNN can be loaded."""
+
     load_cudnn: bool
 
 
-class Inspect(Struct, tag=True):
-    """Send what can be learnt of the installation, and of who is using the GPUs."""
+class InspectInstallation(Struct, tag=True):
+    """Reports facts about the installation, and about the processes that are using the GPUs."""
 
 
-class Load(Struct, tag=True):
-    """Load every part of cuDNN, and say which files that mapped. Needs no GPU."""
+class LoadCudnn(Struct, tag=True):
+    """Loads all of cuDNN's sub-libraries, and reports which files were mapped. Needs no GPU."""
 
 
-class Watch(Struct, tag=True):
-    """Send telemetry for ever."""
+class SampleTelemetry(Struct, tag=True):
+    """Sends telemetry until the worker is killed."""
 
     gpus: tuple[Gpu, ...]
 
 
 class Work(Struct, tag=True):
-    """With no cases, this only opens the GPU."""
+    """Runs a trial. If the trial has no cases, this only opens the GPU."""
 
     gpu: Gpu | None
     trial: Trial
-    room: int | None = None  # the most GPU memory to use
-    excluded_cases: tuple[Case, ...] = ()  # at their fitted sizes
+    room: int | None = None  # the maximum GPU memory to use, in bytes
+    excluded_cases: tuple[Case, ...] = ()  # with their sizes after fitting to the GPU
 
 
-class Hold(Struct, tag=True):
-    """Take all but `leave` bytes of the GPU's memory, and keep it."""
+class HoldMemory(Struct, tag=True):
+    """Allocates all of the GPU's free memory except `leave_free` bytes, and keeps it."""
 
     gpu: Gpu
-    leave: int
+    leave_free: int
 
 
-class Leave(Struct, tag=True):
-    """Destroy the handles, and exit."""
+class ShutDown(Struct, tag=True):
+    """Destroys the library handles, and exits."""
 
 
-Job = Ready | Survey | Inspect | Load | Watch | Work | Hold | Leave
+Job = (
+    PreloadModules
+    | FindGpus
+    | InspectInstallation
+    | LoadCudnn
+    | SampleTelemetry
+    | Work
+    | HoldMemory
+    | ShutDown
+)
 
 
-class Order(Struct):
+class Request(Struct):
+    """One job for a worker, with all that a new worker needs to start."""
+
     machine: MachineSpec
     setup: Setup
     job: Job
-    visible: str | None = None  # CUDA_VISIBLE_DEVICES, for a worker that started before its GPU was known
+    visible_devices: str | None = None  # CUDA_VISIBLE_DEVICES, if the worker started before it was known
 
 
 class _Reply(Struct, tag=True, tag_field="event"):
@@ -65,17 +78,19 @@ class _Reply(Struct, tag=True, tag_field="event"):
 
 
 class Heartbeat(_Reply):
-    """A batch has completed. With no `batch_seconds`, set-up has begun instead."""
+    """A batch of calls has completed. If `batch_seconds` is None, the set-up of a case has begun."""
 
     case: Case | None
     batch_seconds: float | None
 
 
 class CaseEnded(_Reply):
-    pass
+    """One case of the trial is over, so a replacement worker need not repeat it."""
 
 
 class Found(_Reply):
+    """The answer to `FindGpus`."""
+
     gpus: tuple[Gpu, ...]
     driver: str | None
     problems: tuple[str, ...]
@@ -85,15 +100,21 @@ class Found(_Reply):
 
 
 class Done(_Reply):
+    """The job is over. Any faults were sent earlier, as events."""
+
     free_bytes: int | None = None
-    context_lost: bool = False  # its CUDA context is unusable
+    context_lost: bool = False  # the worker's CUDA context is unusable
 
 
 class Unavailable(_Reply):
+    """The job could not start, for example because a library is missing."""
+
     reason: str
 
 
 class Bug(_Reply):
+    """stressgpu's own code raised an unexpected exception in the worker."""
+
     traceback: str
 
 

@@ -1,4 +1,4 @@
-"""One worker process, as its supervisor sees it."""
+"""The supervisor's handle on one worker process: starts it, sends it jobs, and detects crashes and hangs."""
 
 import asyncio
 import contextlib
@@ -18,44 +18,50 @@ from stressgpu.model.errors import WorkerBugError
 from stressgpu.model.events import Event
 from stressgpu.model.machine import MachineSpec, SimulatedSpec
 from stressgpu.model.trials import Setup
-from stressgpu.run.worker_messages import Answer, Bug, CaseEnded, Heartbeat, Job, Order, Reply, Work
+from stressgpu.run.worker_messages import Answer, Bug, CaseEnded, Heartbeat, Job, Reply, Request, Work
 
-# The collector would take a sixth of the imports' time, and find nothing.
-_WORKER = (
+# The garbage collector is off during imports, where it would take a sixth of the time and free nothing.
+_WORKER_PROGRAM = (
     "import gc; gc.disable(); from stressgpu.run.worker_main import main; gc.freeze(); gc.enable(); main()"
 )
 _POLL_SECONDS = 0.2
-_DEATH_SECONDS = 30.0
-_LONGEST_LINE = 2**24
+_EXIT_SECONDS = 30.0
+_MAX_LINE_BYTES = 2**24
 _OUTPUT_TAIL_BYTES = 600
-_REPLIES = msgspec.json.Decoder(Reply)
+_REPLY_DECODER = msgspec.json.Decoder(Reply)
 
 
 @dataclass(frozen=True)
 class Deadlines:
-    """How long a worker may be silent."""
+    """How many seconds may pass without a heartbeat before a worker counts as hung."""
 
-    set_up: float = 180.0  # loading and compiling, perhaps from a slow network disk
-    floor: float = 20.0
-    batches: float = 20.0  # as well as the floor, this many times its slowest batch
+    set_up: float = 180.0  # for loading and compiling, perhaps from a slow network disk
+    minimum: float = 20.0  # between batches
+    batch_multiple: float = 20.0  # this many times the slowest batch is added to the minimum
 
 
 @dataclass(frozen=True)
 class Died:
+    """The worker process has exited."""
+
     status: int  # negative for a signal
-    output: str
+    output: str  # the end of what it printed
 
 
 @dataclass(frozen=True)
 class Stalled:
+    """The worker process missed its deadline."""
+
     seconds: float
-    stopped: bool = False  # by a signal from outside
+    stopped: bool = False  # it was stopped by a signal from another process
 
 
-Outcome = Answer | Died | Stalled
+JobResult = Answer | Died | Stalled
 
 
 class WorkerProcess:
+    """Starts a worker process. The worker's events are passed to `record`."""
+
     def __init__(
         self,
         machine: MachineSpec,
@@ -65,56 +71,65 @@ class WorkerProcess:
         clock: Callable[[], float],
         deadlines: Deadlines,
     ) -> None:
-        self._machine, self._record, self._clock, self._deadlines = machine, record, clock, deadlines
+        self._machine, self.record, self._clock, self._deadlines = machine, record, clock, deadlines
         self._setup = setup
-        self.visible: str | None = None  # its GPUs, if it was started before they were known
-        self.case: Case | None = None  # what it last said that it was doing
+        self.visible_devices: str | None = None  # set if the worker was started before its GPUs were known
+        self.case: Case | None = None  # the case in the latest heartbeat
         self.cases_ended = 0
-        self.in_loop = self.has_spoken = False
+        self.in_loop = self.has_replied = False
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by kill)
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            # Not asyncio's subprocesses, whose watcher would wait at exit for a child stuck in the driver.
+        self._socket, worker_socket = socket.socketpair()
+        with worker_socket:
+            # With asyncio's subprocesses, stressgpu could not exit while a child is stuck in the driver.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _WORKER, str(theirs.fileno()), str(os.getpid())],
+                [sys.executable, "-P", "-c", _WORKER_PROGRAM, str(worker_socket.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
                 env=environment,
-                pass_fds=[theirs.fileno(), *([machine.board] if isinstance(machine, SimulatedSpec) else [])],
+                pass_fds=[
+                    worker_socket.fileno(),
+                    *([machine.board] if isinstance(machine, SimulatedSpec) else []),
+                ],
             )
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    async def ask(self, job: Job) -> Outcome:
-        """Records the worker's events until it answers, dies or falls silent."""
+    async def ask(self, job: Job) -> JobResult:
+        """Sends a job, and records the worker's events until it answers, dies or misses its deadline."""
         if self._streams is None:
-            self._streams = await asyncio.open_connection(sock=self._socket, limit=_LONGEST_LINE)
+            self._streams = await asyncio.open_connection(sock=self._socket, limit=_MAX_LINE_BYTES)
         reader, writer = self._streams
-        writer.write(msgspec.json.encode(Order(self._machine, self._setup, job, self.visible)) + b"\n")
+        writer.write(
+            msgspec.json.encode(Request(self._machine, self._setup, job, self.visible_devices)) + b"\n"
+        )
         self.case, self.cases_ended, self.in_loop = None, 0, False
-        allowed, heard = self._deadlines.set_up, self._clock()
+        allowed_seconds, last_heartbeat = self._deadlines.set_up, self._clock()
         while True:
             try:
                 async with asyncio.timeout(_POLL_SECONDS):
                     line = await reader.readline()
             except TimeoutError:
-                if self._clock() - heard > allowed:
-                    return Stalled(allowed, self._is_stopped())
+                if self._clock() - last_heartbeat > allowed_seconds:
+                    return Stalled(allowed_seconds, self._is_stopped())
                 continue
             except ConnectionError:
                 line = b""
             if not line.endswith(b"\n"):
-                return await self.ended()
-            reply, self.has_spoken = _REPLIES.decode(line), True
+                return await self.wait_for_exit()
+            reply, self.has_replied = _REPLY_DECODER.decode(line), True
             if isinstance(reply, Heartbeat):
-                self.case, self.in_loop, heard = reply.case, reply.batch_seconds is not None, self._clock()
-                # One thread's beat says nothing of another, which may be in set-up.
+                self.case, self.in_loop, last_heartbeat = (
+                    reply.case,
+                    reply.batch_seconds is not None,
+                    self._clock(),
+                )
+                # With threads, one thread may be in its set-up while another sends heartbeats.
                 threaded = isinstance(job, Work) and job.trial.conditions.threads > 1
-                allowed = self._allowance(None if threaded else reply.batch_seconds)
+                allowed_seconds = self._allowed_seconds(None if threaded else reply.batch_seconds)
             elif isinstance(reply, CaseEnded):
                 self.cases_ended += 1
             elif isinstance(reply, Bug):
@@ -122,14 +137,14 @@ class WorkerProcess:
             elif isinstance(reply, Answer):
                 return reply
             else:
-                self._record(reply)
+                self.record(reply)
 
-    async def ended(self) -> Died | Stalled:
-        """Waits for the process to go. Giving back a large GPU's memory takes a while."""
+    async def wait_for_exit(self) -> Died | Stalled:
+        """Waits for the process to exit. That can be slow, because it may have much GPU memory to release."""
         started = self._clock()
         while (status := self._process.poll()) is None:
-            if self._clock() - started > _DEATH_SECONDS:
-                return Stalled(_DEATH_SECONDS, self._is_stopped())
+            if self._clock() - started > _EXIT_SECONDS:
+                return Stalled(_EXIT_SECONDS, self._is_stopped())
             await asyncio.sleep(0.01)
         return Died(status, "" if self._output.closed else self._last_output())
 
@@ -138,9 +153,11 @@ class WorkerProcess:
         self._output.close()
         (self._streams[1] if self._streams else self._socket).close()
 
-    def _allowance(self, batch_seconds: float | None) -> float:
+    def _allowed_seconds(self, batch_seconds: float | None) -> float:
         limits = self._deadlines
-        return limits.set_up if batch_seconds is None else limits.floor + limits.batches * batch_seconds
+        return (
+            limits.set_up if batch_seconds is None else limits.minimum + limits.batch_multiple * batch_seconds
+        )
 
     def _is_stopped(self) -> bool:
         with contextlib.suppress(psutil.Error):

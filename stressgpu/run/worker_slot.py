@@ -1,205 +1,175 @@
-"""A place for one worker. Whatever becomes of the worker is recorded, and another takes its place."""
+"""A slot for one worker process. It records each failure of its worker, and starts a replacement."""
 
 import asyncio
-import signal
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from stressgpu.model.cases import Case
 from stressgpu.model.errors import WorkerBugError
 from stressgpu.model.events import FaultSeen, WarningIssued, WorkIncomplete
-from stressgpu.model.faults import Fault, FaultKind
+from stressgpu.model.faults import Fault
 from stressgpu.model.machine import Gpu
-from stressgpu.model.trials import Conditions, Setup, Trial
+from stressgpu.model.trials import Conditions, Trial
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.run.worker_messages import Done, Leave, Unavailable, Work
-from stressgpu.run.worker_process import Died, Outcome, Stalled, WorkerProcess
+from stressgpu.run.trial_outcome import GaveUpError
+from stressgpu.run.worker_failures import (
+    crash_or_hang_fault,
+    describe_failure,
+    is_external_interference,
+    signal_name,
+)
+from stressgpu.run.worker_messages import Done, ShutDown, Unavailable, Work
+from stressgpu.run.worker_options import WorkerOptions
+from stressgpu.run.worker_process import Died, JobResult, Stalled, WorkerProcess
 
-# A process raises these itself. Any other signal was sent to it.
-_OWN_SIGNALS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP}
-_MOST_TRIES = 3
-# Another program may be holding the memory for only a moment.
-_PAUSES_BEFORE_STARTS = (0, 1, 3)
-
-
-class GaveUpError(Exception):
-    """No more work can be done on this GPU. The journal already says why."""
-
-
-def came_from_outside(outcome: Outcome) -> bool:
-    if isinstance(outcome, Died):
-        return outcome.status < 0 and -outcome.status not in _OWN_SIGNALS
-    return isinstance(outcome, Stalled) and outcome.stopped
-
-
-def signal_name(outcome: Outcome) -> str | None:
-    if not isinstance(outcome, Died) or outcome.status >= 0:
-        return None
-    return next(
-        (known.name for known in signal.Signals if known == -outcome.status), f"signal {-outcome.status}"
-    )
-
-
-def what_happened(outcome: Outcome) -> str:
-    if isinstance(outcome, Stalled):
-        return (
-            "was stopped by a signal" if outcome.stopped else f"made no progress for {outcome.seconds:.0f} s"
-        )
-    if isinstance(outcome, Died):
-        how = (
-            f"died of {signal_name(outcome)}"
-            if outcome.status < 0
-            else f"exited with status {outcome.status}"
-        )
-        return f"{how}, saying {outcome.output!r}" if outcome.output else how
-    return f"could not start: {outcome.reason}" if isinstance(outcome, Unavailable) else "gave no answer"
-
-
-def lost_process(subject: str, outcome: Outcome) -> Fault:
-    kind: FaultKind = "hang" if isinstance(outcome, Stalled) else "crash"
-    return Fault(kind=kind, detail=f"{subject} {what_happened(outcome)}.", signal=signal_name(outcome))
-
-
-@dataclass(frozen=True)
-class WorkerOptions:
-    """What holds for every worker of a lane."""
-
-    setup: Setup = Setup()  # noqa: RUF009 (frozen)
-    patient: bool = True  # a worker that cannot start is tried again
-    excluded_cases: Callable[[str], Iterable[Case]] = lambda _: ()  # by workload
+_MAX_INTERRUPTIONS = 3
+# One delay before each attempt to start. Another program may be holding the memory only briefly.
+_START_DELAY_SECONDS = (0, 1, 3)
 
 
 class WorkerSlot:
+    """Keeps one worker running on a GPU, or on the host if `gpu` is None."""
+
     def __init__(
-        self, supervisor: Supervisor, gpu: Gpu | None, terms: WorkerOptions, peer: str | None = None
+        self, supervisor: Supervisor, gpu: Gpu | None, options: WorkerOptions, peer: str | None = None
     ) -> None:
         self._supervisor, self._gpu, self._uuid = supervisor, gpu, gpu.uuid if gpu else None
-        self._terms = terms
-        self._visible = [uuid for uuid in (self._uuid, peer) if uuid]
+        self._options = options
+        self._visible_gpus = [uuid for uuid in (self._uuid, peer) if uuid]
         self._worker: WorkerProcess | None = None
         self._last_trial: Trial | None = None
-        self._retention: Trial | None = None  # what a new worker must write again, for the sweep to read back
-        self.free_bytes = 0  # of GPU memory, when its worker last finished something
+        # A replacement worker must write this trial's data again, because a later trial reads it back.
+        self._retention_trial: Trial | None = None
+        self.free_bytes = 0  # of GPU memory, when the worker last finished a job
 
-    async def open(self, coming: Trial) -> None:
-        """Makes sure of a worker that has its GPU open, and reads the free memory."""
-        how = coming.conditions
+    async def open(self, next_trial: Trial) -> None:
+        """Makes sure that a worker is running with its GPU open, and updates `free_bytes`."""
+        wanted = next_trial.conditions
         conditions = Conditions(
-            must_fit=how.must_fit, as_a_program=how.as_a_program, leave_free=how.leave_free
+            must_fit=wanted.must_fit, as_a_program=wanted.as_a_program, leave_free=wanted.leave_free
         )
-        trial = Trial(workload=coming.workload, cases=(), conditions=conditions)
-        for pause in _PAUSES_BEFORE_STARTS:
-            await asyncio.sleep(pause)
-            outcome, _ = await self._ask(trial)
-            if isinstance(outcome, Done) and not outcome.context_lost:
+        empty_trial = Trial(workload=next_trial.workload, cases=(), conditions=conditions)
+        for delay in _START_DELAY_SECONDS:
+            await asyncio.sleep(delay)
+            result, _ = await self._send_trial(empty_trial)
+            if isinstance(result, Done) and not result.context_lost:
                 return
-            if not (self._terms.patient or came_from_outside(outcome)):
+            if not (self._options.retry_start or is_external_interference(result)):
                 raise GaveUpError
-        self._fall_short("Worker after worker could not start, so the remaining work was not done.")
+        self._record_incomplete(
+            f"A worker failed to start {len(_START_DELAY_SECONDS)} times in a row, "
+            "so the remaining work was not done."
+        )
         raise GaveUpError
 
-    async def run(self, trial: Trial, room: int | None = None) -> None:
-        """After a fault, a new worker goes on from the next case. After interference, from the same one."""
-        clock = self._supervisor.clock
-        until, interruptions, how = clock() + trial.seconds, 0, trial.conditions
+    async def run(self, trial: Trial, max_gpu_bytes: int | None = None) -> None:
+        """Runs the trial's cases.
+
+        If a fault ends the worker, a new worker continues with the next case. If another process killed or
+        stopped the worker, the new worker repeats the same case.
+        """
+        clock, conditions = self._supervisor.clock, trial.conditions
+        deadline, interruptions = clock() + trial.seconds, 0
         while trial.cases:
             if self._worker is None:
                 await self.open(trial)
-                if self._retention is not None:
-                    await self._ask(self._retention)
-            outcome, ended = await self._ask(replace(trial, seconds=max(0.0, until - clock())), room)
+                if self._retention_trial is not None:
+                    await self._send_trial(self._retention_trial)
+            remaining = replace(trial, seconds=max(0.0, deadline - clock()))
+            result, cases_done = await self._send_trial(remaining, max_gpu_bytes)
             if (case := trial.cases[0]).component == "memory":
-                self._retention = trial if case.leaves_data else None
-            if isinstance(outcome, Done) and not outcome.context_lost:
+                self._retention_trial = trial if case.leaves_data else None
+            if isinstance(result, Done) and not result.context_lost:
                 return
-            if came_from_outside(outcome):
-                if (interruptions := interruptions + 1) == _MOST_TRIES:
-                    self._fall_short(
-                        f"`{trial.workload}` was cut short: its workers kept being killed or stopped."
+            if is_external_interference(result):
+                if (interruptions := interruptions + 1) == _MAX_INTERRUPTIONS:
+                    self._record_incomplete(
+                        f"`{trial.workload}` did not finish: "
+                        f"another process killed or stopped its worker {interruptions} times."
                     )
                     return
-            elif how.as_a_program or how.threads > 1 or (trial.open_ended and clock() >= until):
+            elif (
+                conditions.as_a_program
+                or conditions.threads > 1
+                or (trial.open_ended and clock() >= deadline)
+            ):
                 return
             else:
-                ended = max(1, ended) if isinstance(outcome, Done) else ended + 1
-            trial = replace(trial, cases=trial.cases[ended:])
+                cases_done = max(1, cases_done) if isinstance(result, Done) else cases_done + 1
+            trial = replace(trial, cases=trial.cases[cases_done:])
 
     async def close(self) -> None:
-        """Has the worker exit cleanly. Failing to is a fault too."""
+        """Asks the worker to exit. A worker that does not exit cleanly is recorded as a fault."""
         if self._worker is None or self._last_trial is None:
             return
-        outcome = await self._worker.ask(Leave())
-        if isinstance(outcome, Done):
-            outcome = await self._worker.ended()
-        if not (isinstance(outcome, Died) and outcome.status == 0):
-            leaving = replace(self._last_trial, conditions=Conditions(setup=self._terms.setup))
-            self._record_loss(self._worker, leaving, outcome)
-        await self._dismiss()
+        result = await self._worker.ask(ShutDown())
+        if isinstance(result, Done):
+            result = await self._worker.wait_for_exit()
+        if not (isinstance(result, Died) and result.status == 0):
+            trial = replace(self._last_trial, conditions=Conditions(setup=self._options.setup))
+            self._record_failure(self._worker, trial, result)
+        await self._kill_worker()
 
-    async def kill_during_work(self, trial: Trial, room: int | None = None) -> None:
-        """Kills the worker with calls in flight, as a user or a scheduler would."""
+    async def kill_during_work(self, trial: Trial) -> None:
+        """Starts the trial and kills the worker while its calls run, as a user or a job scheduler would."""
         worker = self._worker
         if worker is None:
             return
         worker.in_loop = False
-        asking = asyncio.ensure_future(self._ask(trial, room))
+        running = asyncio.ensure_future(self._send_trial(trial))
         try:
-            while not (asking.done() or worker.in_loop):
+            while not (running.done() or worker.in_loop):
                 await asyncio.sleep(0.01)
-            await asyncio.wait([asking], timeout=0.05)
-            if asking.done() or self._worker is None:
-                await asking
+            await asyncio.wait([running], timeout=0.05)
+            if running.done() or self._worker is None:
+                await running
         finally:
-            asking.cancel()
-        await self._dismiss()
+            running.cancel()
+        await self._kill_worker()
 
-    async def _ask(self, trial: Trial, room: int | None = None) -> tuple[Outcome, int]:
+    async def _send_trial(self, trial: Trial, max_gpu_bytes: int | None = None) -> tuple[JobResult, int]:
+        """Gives the trial to one worker. Returns the result, and the number of cases that ended."""
+        setup = self._options.setup
         try:
-            worker = self._worker = self._worker or self._supervisor.start(self._visible, self._terms.setup)
+            worker = self._worker = self._worker or self._supervisor.start(self._visible_gpus, setup)
         except OSError as error:
-            self._fall_short(f"The system would not start another worker: {error.strerror}.")
+            self._record_incomplete(f"The operating system refused to start a worker: {error.strerror}.")
             raise GaveUpError from None
-        self._last_trial = trial = replace(
-            trial, conditions=replace(trial.conditions, setup=self._terms.setup)
-        )
-        outcome = await worker.ask(
-            Work(self._gpu, trial, room, tuple(self._terms.excluded_cases(trial.workload)))
-        )
-        if isinstance(outcome, Done) and not outcome.context_lost:
-            self.free_bytes = outcome.free_bytes or 0
+        self._last_trial = trial = replace(trial, conditions=replace(trial.conditions, setup=setup))
+        excluded_cases = tuple(self._options.excluded_cases(trial.workload))
+        result = await worker.ask(Work(self._gpu, trial, max_gpu_bytes, excluded_cases))
+        if isinstance(result, Done) and not result.context_lost:
+            self.free_bytes = result.free_bytes or 0
         else:
-            self._record_loss(worker, trial, outcome)
-            await self._dismiss()
-        return outcome, worker.cases_ended
+            self._record_failure(worker, trial, result)
+            await self._kill_worker()
+        return result, worker.cases_ended
 
-    async def _dismiss(self) -> None:
+    async def _kill_worker(self) -> None:
         worker, self._worker = self._worker, None
         if worker is not None:
             worker.kill()
-            if isinstance(await worker.ended(), Stalled):
+            if isinstance(await worker.wait_for_exit(), Stalled):
                 detail = "A worker could not be killed: it is stuck in the driver."
                 fault = Fault(kind="hang", topic="unkillable", gpu=self._uuid, detail=detail)
                 self._supervisor.record(FaultSeen(fault=fault))
                 raise GaveUpError
 
-    def _record_loss(self, worker: WorkerProcess, trial: Trial, outcome: Outcome) -> None:
-        if isinstance(outcome, Done):
-            return
-        sentence = f"A worker {what_happened(outcome)}."
-        if isinstance(outcome, Unavailable):
-            self._fall_short(sentence)
-        elif came_from_outside(outcome):
-            sent = signal_name(outcome) or "a stop signal"
-            message = f"A worker got {sent}, which stressgpu did not send. Its work was done again."
-            step = "Look for the out-of-memory killer in `dmesg`, or for a limit in the scheduler's log."
+    def _record_failure(self, worker: WorkerProcess, trial: Trial, result: JobResult) -> None:
+        if isinstance(result, Done):
+            return  # the worker lost its CUDA context, and has already reported why
+        sentence = f"A worker {describe_failure(result)}."
+        if isinstance(result, Unavailable):
+            self._record_incomplete(sentence)
+        elif is_external_interference(result):
+            received = signal_name(result) or "a stop signal"
+            message = f"A worker received {received}, which stressgpu did not send. Its work was repeated."
+            step = "Look for the out-of-memory killer in `dmesg`, or for a limit in the job scheduler's log."
             self._supervisor.record(WarningIssued(gpu=self._uuid, message=message, next_step=step))
-        elif isinstance(outcome, Died) and outcome.status > 0 and not worker.has_spoken:
+        elif isinstance(result, Died) and result.status > 0 and not worker.has_replied:
             raise WorkerBugError(sentence)
         else:
             fault = replace(
-                lost_process("A worker", outcome),
+                crash_or_hang_fault("A worker", result),
                 gpu=self._uuid,
                 workload=trial.workload,
                 case=worker.case,
@@ -208,6 +178,6 @@ class WorkerSlot:
             )
             self._supervisor.record(FaultSeen(fault=fault))
 
-    def _fall_short(self, message: str) -> None:
-        step = "Deal with the cause given here or in the warnings, and run again."
+    def _record_incomplete(self, message: str) -> None:
+        step = "Fix the cause that is given here or in the warnings, and run again."
         self._supervisor.record(WorkIncomplete(gpu=self._uuid, message=message, next_step=step))

@@ -1,1 +1,1 @@
-"""Experiments on a fault: which to run next, and running them. What they prove is for `diagnose` to say."""
+"""Chooses and runs the experiments on a fault. The `diagnose` package decides what their results show."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stressgpu.model.machine import MIB
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.run.trial_runner import TrialRunner
+from stressgpu.triage.experiment_runner import ExperimentRunner
 from stressgpu.triage.experiments import ExperimentPlan
 
 _MOST_WRITTEN_BYTES = 256 * MIB  # one step of a small LSTM logs 28 MB
@@ -33,21 +33,21 @@ async def capture(supervisor: Supervisor, base: ExperimentPlan, seconds: float) 
     trial = replace(base.under(processes=1, threads=1), cases=base.trial.cases[:1], seconds=0.0)
     with tempfile.TemporaryDirectory(prefix="stressgpu-log-", ignore_cleanup_errors=True) as folder:
         variables = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": f"{folder}/%i.log"}
-        trial_runner, until = TrialRunner(supervisor.with_variables(variables)), supervisor.clock() + seconds
+        runner, until = ExperimentRunner(supervisor.with_variables(variables)), supervisor.clock() + seconds
 
         def logs() -> list[Path]:
             """The largest last. A process that only holds memory logs next to nothing."""
             return sorted(Path(folder).iterdir(), key=lambda log: log.stat().st_size)
 
         async with asyncio.TaskGroup() as group:
-            attempt = group.create_task(trial_runner.attempt(base.gpu, trial, fresh=True))
+            attempt = group.create_task(runner.run(base.gpu, trial, fresh=True))
             while not attempt.done():
                 if supervisor.clock() > until or any(
                     log.stat().st_size > _MOST_WRITTEN_BYTES for log in logs()
                 ):
                     attempt.cancel()
                 await asyncio.wait([attempt], timeout=_POLL_SECONDS)
-        await trial_runner.clear()
+        await runner.clear()
         if not logs():
             return None
         if attempt.cancelled():

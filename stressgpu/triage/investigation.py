@@ -1,4 +1,4 @@
-"""One fault's inquiry: bring it back, test the parts, then interleave the baseline with each change."""
+"""Investigates one fault: reproduces it, tests the components, then alternates the baseline and changes."""
 
 import asyncio
 import dataclasses
@@ -16,184 +16,209 @@ from stressgpu.model.faults import Fault
 from stressgpu.model.machine import CudnnCopy, Gpu
 from stressgpu.model.trials import Setup
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.run.trial_runner import TrialRunner
 from stressgpu.triage import experiments
+from stressgpu.triage.experiment_runner import ExperimentRunner
 from stressgpu.triage.experiments import ExperimentPlan
-from stressgpu.triage.try_outcome import Score
+from stressgpu.triage.try_scoring import TryScorer
 from stressgpu.verify.load_patterns import REST_PER_CALL
 from stressgpu.workloads.base import highest_power_dtype
 
-_FIRST_TRY_SECONDS, _LONGEST_TRY_SECONDS = 0.25, 8.0
-_PART_TEST_SECONDS = 2.0
-_QUIET_GAPS, _QUIET_GAPS_IF_SUSPECTED = 24, 3
-_BLOCKS = (3, 3, 6, 12)  # tries in a row. Changing the set-up costs a new process
-# Once there is an explanation, these only add to its description.
-_NOT_WAITED_FOR: tuple[Change, ...] = ("one-process", "light", "engine", "api")
+_FIRST_TRY_SECONDS, _MAX_TRY_SECONDS = 0.25, 8.0
+_COMPONENT_TEST_SECONDS = 2.0
+# A fault has stopped after this many times the usual number of tries between two failures.
+_GAPS_UNTIL_STOPPED, _GAPS_UNTIL_STOPPED_IF_SUSPECTED = 24, 3
+# Tries of one experiment run in blocks, because each change of set-up needs a new process.
+_BLOCK_SIZES = (3, 3, 6, 12)
+# Once the cause is known, these experiments only add detail, so the investigation does not wait for them.
+_OPTIONAL_CHANGES: tuple[Change, ...] = ("one-process", "light", "engine", "api")
 
 
 @dataclass(frozen=True)
 class TriageContext:
-    """What an inquiry has to work with."""
+    """The objects and settings that all investigations share."""
 
     supervisor: Supervisor
     evidence: Evidence
-    trial_runner: TrialRunner
-    copies: Sequence[CudnnCopy]  # other than the one under test
+    runner: ExperimentRunner
+    other_cudnns: Sequence[CudnnCopy]  # the installations other than the one under test
     memory_share: float
-    thorough: bool  # if not, only the set-up is varied, and the GPU is put under no load
+    thorough: bool  # if false, only the set-up is varied, and no heavy load is put on the GPU
 
 
 class Investigation:
-    def __init__(self, means: TriageContext, fault: Fault) -> None:
-        evidence = self._evidence = means.evidence
-        self._means, self._fault, self._number = means, fault, len(evidence.investigations) + 1
-        self._record, self._clock = means.supervisor.record, means.supervisor.clock
-        self._gpu, self._score = evidence.gpu(fault.gpu), Score(self._number, fault)
-        self._base = experiments.baseline(fault, self._gpu, evidence.started.seed)
-        self._seconds = max(_FIRST_TRY_SECONDS, 2 * (fault.conditions.period or 0))
+    """Runs experiments on one fault, until more tries cannot change the conclusion."""
+
+    def __init__(self, context: TriageContext, fault: Fault) -> None:
+        evidence = self._evidence = context.evidence
+        self._context, self._fault, self._number = context, fault, len(evidence.investigations) + 1
+        self._record, self._clock = context.supervisor.record, context.supervisor.clock
+        self._gpu, self._scorer = evidence.gpu(fault.gpu), TryScorer(self._number, fault)
+        self._baseline = experiments.baseline(fault, self._gpu, evidence.started.seed)
+        self._try_seconds = max(_FIRST_TRY_SECONDS, 2 * (fault.conditions.period or 0))
         diagnosis = Diagnosis(evidence)
         self._suspected = diagnosis.suspected_cause(fault)
         self._thorough = (
-            means.thorough and not self._suspected and not diagnosis.has_hardware_fault(fault.gpu)
+            context.thorough and not self._suspected and not diagnosis.has_hardware_fault(fault.gpu)
         )
-        sound = (
+        healthy_gpus = (
             gpu
             for gpu in evidence.survey.gpus
             if gpu != self._gpu and not diagnosis.has_hardware_fault(gpu.uuid)
         )
-        self._others = sorted(sound, key=lambda gpu: not evidence.are_identical_gpus(fault.gpu, gpu.uuid))
+        self._other_gpus = sorted(
+            healthy_gpus, key=lambda gpu: not evidence.are_identical_gpus(fault.gpu, gpu.uuid)
+        )
 
-    async def run(self, search_seconds: float, untested_setup: Setup | None) -> None:
-        """With `untested_setup`, the GPU's parts and the host are yet to be tested, in that set-up."""
-        # One more, for `alone`, which is added if it takes every GPU to bring the fault back.
+    async def run(self, search_seconds: float, component_test_setup: Setup | None) -> None:
+        """Runs the experiments. With `component_test_setup`, also tests the GPU's components and the host."""
+        # Count one more for `alone`, which is added if the fault recurs only with every GPU under load.
         controls = sum(change.problem is None for change in self._changes()) + (
-            self._thorough and bool(self._others)
+            self._thorough and bool(self._other_gpus)
         )
         self._record(InvestigationStarted(inquiry=self._number, fault=self._fault, controls=controls))
-        self._announce(self._changes())
-        came_back = await self._try(self._again)
-        if self._thorough and self._gpu and untested_setup:
-            await self._test_parts(self._gpu, untested_setup)
-        if not (came_back or (self._thorough and await self._search(search_seconds))):
-            self._abandon("the fault did not come back")
+        self._record_planned(self._changes())
+        recurred = await self._try(self._reproduction)
+        if self._thorough and self._gpu and component_test_setup:
+            await self._test_components(self._gpu, component_test_setup)
+        if not (recurred or (self._thorough and await self._search(search_seconds))):
+            self._record_stop("the fault could not be reproduced")
             return
-        self._announce(self._changes())
+        self._record_planned(self._changes())
         await self._compare()
 
     @property
-    def _again(self) -> ExperimentPlan:
-        beside = ", with every other GPU loaded" if self._base.company else ""
-        return self._base.but("again", f"the same work again{beside}", subject="company" * bool(beside))
+    def _reproduction(self) -> ExperimentPlan:
+        """The experiment that first tries to reproduce the fault."""
+        description = "initial attempts to reproduce the fault"
+        if self._baseline.company:
+            return self._baseline.but(
+                "again", f"{description}, with all other GPUs under load", subject="company"
+            )
+        return self._baseline.but("again", description, subject="")
 
     def _changes(self) -> list[ExperimentPlan]:
-        base, fault = self._base, self._fault
+        """Returns the experiments to compare with the baseline. Each changes one thing."""
+        base, fault = self._baseline, self._fault
         if self._gpu is None:
             return list(experiments.other_cores(base))
         changes = list(experiments.setup_changes(base, self._evidence.installation))
         if self._suspected and self._suspected.cause == "gpu-memory-exhausted":
-            problem = "stressgpu ends no other program"
+            problem = "stressgpu does not stop other programs"
             changes.append(base.but("more-memory", "with more memory free", problem=problem))
         if self._thorough:
-            changes.append(experiments.other_gpu(base, self._others))
+            changes.append(experiments.other_gpu(base, self._other_gpus))
             changes += experiments.library_changes(
-                base, self._means.supervisor.machine.cudnn, self._means.copies
+                base, self._context.supervisor.machine.cudnn, self._context.other_cudnns
             )
             changes += experiments.load_changes(base, fault)
         return changes
 
-    async def _test_parts(self, gpu: Gpu, setup: Setup) -> None:
-        *on_the_card, on_the_host = experiments.part_tests(
-            gpu, setup, self._means.memory_share, self._fault.input_seed or 0
+    async def _test_components(self, gpu: Gpu, setup: Setup) -> None:
+        *gpu_tests, host_test = experiments.part_tests(
+            gpu, setup, self._context.memory_share, self._fault.input_seed or 0
         )
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._try(on_the_host, len(on_the_card) * _PART_TEST_SECONDS))
-            for test in on_the_card:
-                await self._try(test, _PART_TEST_SECONDS)
+            group.create_task(self._try(host_test, len(gpu_tests) * _COMPONENT_TEST_SECONDS))
+            for test in gpu_tests:
+                await self._try(test, _COMPONENT_TEST_SECONDS)
 
     async def _search(self, seconds: float) -> bool:
-        """Longer and longer tries, and in the end with every GPU loaded, as in the burn."""
-        started, shortest = self._clock(), self._seconds
-        others = tuple(self._others) if self._gpu and not self._base.trial.conditions.peer else ()
-        while self._clock() - started < seconds and not self._is_beyond_help(Diagnosis(self._evidence)):
-            if self._clock() - started > seconds / 2 and others != self._base.company:
-                self._base, self._seconds = dataclasses.replace(self._base, company=others), shortest
-            if await self._try(self._again):
+        """Tries to reproduce the fault, and returns whether it recurred.
+
+        The tries get longer. In the second half of the time, every GPU is under load, as in the burn.
+        """
+        started, shortest = self._clock(), self._try_seconds
+        others = tuple(self._other_gpus) if self._gpu and not self._baseline.trial.conditions.peer else ()
+        while self._clock() - started < seconds and not self._hardware_is_faulty(Diagnosis(self._evidence)):
+            if self._clock() - started > seconds / 2 and others != self._baseline.company:
+                self._baseline, self._try_seconds = (
+                    dataclasses.replace(self._baseline, company=others),
+                    shortest,
+                )
+            if await self._try(self._reproduction):
                 return True
             if self._evidence.investigations[self._number].having("not-run", "again"):
                 break
-            self._seconds = max(self._seconds, min(2 * self._seconds, _LONGEST_TRY_SECONDS, seconds / 8))
+            self._try_seconds = max(
+                self._try_seconds, min(2 * self._try_seconds, _MAX_TRY_SECONDS, seconds / 8)
+            )
         return False
 
     async def _compare(self) -> None:
-        investigation, quiet = self._evidence.investigations[self._number], 0
-        for block in itertools.chain(_BLOCKS, itertools.repeat(_BLOCKS[-1])):
+        """Alternates blocks of baseline tries with blocks of each change, until none is undecided."""
+        investigation, passes_in_a_row = self._evidence.investigations[self._number], 0
+        for block in itertools.chain(_BLOCK_SIZES, itertools.repeat(_BLOCK_SIZES[-1])):
             for _ in range(block):
-                if not self._wanted():
+                if not self._useful_experiments():
                     break
-                quiet = 0 if await self._try(self._base) else quiet + 1
+                passes_in_a_row = 0 if await self._try(self._baseline) else passes_in_a_row + 1
                 if investigation.arms["nothing", ""].problem:
-                    return self._abandon("the baseline could not be run again")
-            if self._has_gone(quiet):
-                return self._abandon("the fault stopped coming back")
+                    return self._record_stop("the baseline could not be run again")
+            if self._fault_has_stopped(passes_in_a_row):
+                return self._record_stop("the fault stopped occurring")
             for change in self._changes():
                 for _ in range(block):
-                    if (change.change, change.subject) in self._wanted():
+                    if (change.change, change.subject) in self._useful_experiments():
                         await self._try(change)
-            if not self._wanted():
-                return self._abandon("the cause was already plain", untried_only=True)
+            if not self._useful_experiments():
+                return self._record_stop("the cause was already known", untried_only=True)
         return None
 
-    def _has_gone(self, quiet: int) -> bool:
-        """Whether `quiet` passing tries in a row are too many for so frequent a fault."""
+    def _fault_has_stopped(self, passes_in_a_row: int) -> bool:
+        """Returns whether the baseline has passed too many times in a row for a fault of this frequency."""
         arms = self._evidence.investigations[self._number].unchanged
-        usual_gap = (sum(arm.tries for arm in arms) - quiet) / sum(arm.failures for arm in arms)
-        return quiet >= (_QUIET_GAPS_IF_SUSPECTED if self._suspected else _QUIET_GAPS) * usual_gap
+        usual_gap = (sum(arm.tries for arm in arms) - passes_in_a_row) / sum(arm.failures for arm in arms)
+        return (
+            passes_in_a_row
+            >= (_GAPS_UNTIL_STOPPED_IF_SUSPECTED if self._suspected else _GAPS_UNTIL_STOPPED) * usual_gap
+        )
 
-    def _is_beyond_help(self, diagnosis: Diagnosis) -> bool:
-        host_in_doubt = bool(self._evidence.investigations[self._number].having("fails", "host"))
+    def _hardware_is_faulty(self, diagnosis: Diagnosis) -> bool:
+        """Returns whether the GPU or the host is faulty, so that most experiments would show nothing."""
+        host_test_failed = bool(self._evidence.investigations[self._number].having("fails", "host"))
         return (
             diagnosis.has_hardware_fault(self._fault.gpu)
             or diagnosis.has_hardware_fault(None)
-            or host_in_doubt
+            or host_test_failed
         )
 
-    def _wanted(self) -> set[tuple[Change, str]]:
-        """The changes that more tries could still tell something about."""
+    def _useful_experiments(self) -> set[tuple[Change, str]]:
+        """Returns the change and subject of each experiment for which more tries are still useful."""
         diagnosis, investigation = Diagnosis(self._evidence), self._evidence.investigations[self._number]
-        drawn = diagnosis.conclusions.get(self._number)
+        conclusion = diagnosis.conclusions.get(self._number)
         undecided = {
             key for key, arm in investigation.arms.items() if investigation.outcome(arm) == "undecided"
         }
         undecided = {key for key in undecided if key[0] not in ("again", "nothing", *PART_TESTS)}
         if (
-            drawn
-            and drawn.cause == "gpu-compute-fault"
+            conclusion
+            and conclusion.cause == "gpu-compute-fault"
             and self._evidence.cards[self._fault.gpu or ""].ran_hot
         ):
-            return undecided & {("light", "")}  # which tells heat from a bad part
+            return undecided & {("light", "")}  # a light load distinguishes overheating from a faulty chip
         tries = sum(arm.tries for arm in investigation.unchanged)
         if (
-            not drawn
+            not conclusion
             and (self._fault.component, self._fault.library) == ("compute", None)
-            and tries < _QUIET_GAPS
-            and not self._is_beyond_help(diagnosis)
+            and tries < _GAPS_UNTIL_STOPPED
+            and not self._hardware_is_faulty(diagnosis)
         ):
-            return undecided | {("nothing", "")}  # the baseline alone can show it to be erratic
-        if drawn and (drawn.fix or (drawn.confidence == "certain" and not self._suspected)):
+            return undecided | {("nothing", "")}  # the baseline alone can show that the errors are random
+        if conclusion and (conclusion.fix or (conclusion.confidence == "certain" and not self._suspected)):
             return set()
-        if drawn and not self._suspected:
-            return undecided if any(change not in _NOT_WAITED_FOR for change, _ in undecided) else set()
-        if self._is_beyond_help(diagnosis):
-            # A broken card does not rule out a broken installation as well.
-            worth_it = may_be_the_setup(self._fault) and not diagnosis.is_lost(self._fault.gpu)
-            return {key for key in undecided if worth_it and key[0] in SETUP_CHANGES}
+        if conclusion and not self._suspected:
+            return undecided if any(change not in _OPTIONAL_CHANGES for change, _ in undecided) else set()
+        if self._hardware_is_faulty(diagnosis):
+            # A faulty GPU does not rule out a broken installation as well.
+            setup_is_suspect = may_be_caused_by_setup(self._fault) and not diagnosis.is_lost(self._fault.gpu)
+            return {key for key in undecided if setup_is_suspect and key[0] in SETUP_CHANGES}
         return undecided if any(change != "one-process" for change, _ in undecided) else set()
 
     async def _try(self, experiment: ExperimentPlan, seconds: float | None = None) -> bool:
-        """Whether it failed."""
-        trial_runner, seconds = self._means.trial_runner, seconds or self._seconds
+        """Runs and records one try, and returns whether it failed."""
+        runner, seconds = self._context.runner, seconds or self._try_seconds
         if experiment.change == "light":
-            seconds *= 1 + REST_PER_CALL  # for about as many calls as the baseline makes
+            seconds *= 1 + REST_PER_CALL  # so that it makes about as many calls as the baseline
         trials = [(experiment.gpu, experiment.trial, experiment.fresh)]
         trials += [
             (gpu, experiments.company_work(experiment, highest_power_dtype(gpu)), False)
@@ -201,32 +226,34 @@ class Investigation:
         ]
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(trial_runner.attempt(gpu, replace(trial, seconds=seconds), fresh))
+                group.create_task(runner.run(gpu, replace(trial, seconds=seconds), fresh))
                 for gpu, trial, fresh in trials
             ]
-        own, *company = (task.result() for task in tasks)
+        outcome, *other_outcomes = (task.result() for task in tasks)
         for fault in (
-            *(fault for attempt in company for fault in attempt.faults),
-            *self._score.news(experiment, own),
+            *(fault for other in other_outcomes for fault in other.faults),
+            *self._scorer.new_faults(experiment, outcome),
         ):
             self._record(FaultSeen(fault=fault))
-        self._record(tried := self._score.tried(experiment, own))
-        return bool(tried.failures)
+        self._record(result := self._scorer.score(experiment, outcome))
+        return bool(result.failures)
 
-    def _announce(self, changes: Iterable[ExperimentPlan]) -> None:
-        """So that a report cut short still says what was left undone."""
+    def _record_planned(self, changes: Iterable[ExperimentPlan]) -> None:
+        """Records the planned experiments, so that the report of an interrupted run lists those not run."""
         known = self._evidence.investigations[self._number].arms
         for change in changes:
             if (change.change, change.subject) not in known:
-                self._record(self._score.event(change, change.problem))
+                self._record(self._scorer.empty_event(change, change.problem))
 
-    def _abandon(self, reason: str, untried_only: bool = False) -> None:
+    def _record_stop(self, reason: str, untried_only: bool = False) -> None:
+        """Records why the undecided experiments get no more tries."""
         investigation = self._evidence.investigations[self._number]
         for change in self._changes():
             arm = investigation.arms.get((change.change, change.subject))
             if arm and investigation.outcome(arm) == "undecided" and not (untried_only and arm.tries):
-                self._record(self._score.event(change, reason))
+                self._record(self._scorer.empty_event(change, reason))
 
 
-def may_be_the_setup(fault: Fault) -> bool:
+def may_be_caused_by_setup(fault: Fault) -> bool:
+    """Returns whether a broken installation or environment can cause this kind of fault."""
     return fault.in_cudnn and fault.kind in ("status", "crash")

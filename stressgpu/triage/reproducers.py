@@ -1,4 +1,4 @@
-"""Readies each cuDNN fault for a bug report: shrinks it, logs it, and runs its C++ file."""
+"""Prepares cuDNN faults for a bug report: shrinks the case, captures cuDNN's log, and runs the C++ file."""
 
 import asyncio
 import contextlib
@@ -19,56 +19,66 @@ from stressgpu.model.faults import Fault
 from stressgpu.model.repro import Reproducer
 from stressgpu.report.reproducers import source
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.run.trial_runner import TrialRunner
 from stressgpu.triage import cudnn_log_capture, experiments
 from stressgpu.triage.compile_and_run import try_file
+from stressgpu.triage.experiment_runner import ExperimentRunner
 from stressgpu.triage.shrinking import fails_alike, shrink
 
-_LEAST_SECONDS = 1.0
-_SHARE_FOR_SHRINKING, _SHARE_FOR_THE_LOG = 0.5, 0.25  # of the time that is left
-_SHARE_OF_THE_FIRST = 0.7  # while others wait
-_MOST_PREPARED = 3
+_MIN_SECONDS = 1.0
+_SHARE_FOR_SHRINKING, _SHARE_FOR_LOGGING = 0.5, 0.25  # of the remaining time
+_SHARE_FOR_FIRST_REPRODUCER = 0.7  # of the remaining time, if other reproducers are waiting
+_MAX_REPRODUCERS = 3
 _LOOP_SECONDS = 0.25
-_MOST_TRIES_A_FAILURE = 4  # a rarer fault cannot be shrunk in any useful time
+_MAX_TRIES_PER_FAILURE = 4  # a rarer fault cannot be shrunk in any useful time
 
 
 class ReproducerBuilder:
+    """Shrinks and tests the most important reproducers of a run."""
+
     def __init__(self, supervisor: Supervisor, evidence: Evidence, folder: Path) -> None:
         self._supervisor, self._evidence, self._folder = supervisor, evidence, folder
 
     async def prepare(self, seconds: float) -> None:
         clock, diagnosis = self._supervisor.clock, Diagnosis(self._evidence)
-        until = clock() + seconds
-        causes = {fault.detail_key: said and said.cause for fault, said in diagnosis.explained()}
+        deadline = clock() + seconds
+        causes = {
+            fault.detail_key: explanation and explanation.cause
+            for fault, explanation in diagnosis.explained()
+        }
         stuck = {fault.gpu for fault in diagnosis.faults if fault.topic == "unkillable"}
         runnable = (
             (causes.get(each.fault.detail_key, "provoked"), each)
             for each in self._evidence.replays.reproducers.values()
             if self._evidence.gpu(gpu := each.fault.gpu) and gpu not in stuck and not diagnosis.is_lost(gpu)
         )
-        # NVIDIA's bugs first, and then those that may be.
+        # cuDNN bugs come first, and then unexplained faults, which may also be cuDNN bugs.
         ranked = sorted(runnable, key=lambda pair: (pair[0] != "cudnn-bug", pair[0] is not None))
-        for number, (cause, reproducer) in enumerate(ranked[:_MOST_PREPARED]):
-            for_nvidia = cause in ("cudnn-bug", None)
-            if until - clock() < _LEAST_SECONDS or (number and not (for_nvidia or reproducer.fault.provoked)):
+        for number, (cause, reproducer) in enumerate(ranked[:_MAX_REPRODUCERS]):
+            may_be_cudnn_bug = cause in ("cudnn-bug", None)
+            if deadline - clock() < _MIN_SECONDS or (
+                number and not (may_be_cudnn_bug or reproducer.fault.provoked)
+            ):
                 continue
-            ends = clock() + (until - clock()) * (_SHARE_OF_THE_FIRST if ranked[number + 1 :] else 1)
-            # A broken installation fails on any case, so the smallest would show nothing.
-            asked_for = self._evidence.started.traits.replays_target and diagnosis.has_hardware_fault(
-                reproducer.fault.gpu
+            own_deadline = clock() + (deadline - clock()) * (
+                _SHARE_FOR_FIRST_REPRODUCER if ranked[number + 1 :] else 1
             )
-            if (for_nvidia or asked_for) and reproducer.fault.case:
+            # A broken installation fails on any case, so shrinking its case would show nothing.
+            is_replayed_hardware_fault = (
+                self._evidence.started.traits.replays_target
+                and diagnosis.has_hardware_fault(reproducer.fault.gpu)
+            )
+            if (may_be_cudnn_bug or is_replayed_hardware_fault) and reproducer.fault.case:
                 with contextlib.suppress(TimeoutError):
-                    await self._shrink(reproducer, _SHARE_FOR_SHRINKING * (ends - clock()))
+                    await self._shrink(reproducer, _SHARE_FOR_SHRINKING * (own_deadline - clock()))
                 reproducer = self._evidence.replays.reproducers[reproducer.file]
-            await self._log(reproducer, _SHARE_FOR_THE_LOG * (ends - clock()))
-            await self._run_file(reproducer, ends - clock())
+            await self._write_cudnn_log(reproducer, _SHARE_FOR_LOGGING * (own_deadline - clock()))
+            await self._build_and_run(reproducer, own_deadline - clock())
 
     def _baseline(self, fault: Fault) -> experiments.ExperimentPlan:
         return experiments.baseline(fault, self._evidence.gpu(fault.gpu), self._evidence.started.seed)
 
-    def _tries_a_failure(self, fault: Fault) -> float:
-        """As its inquiry found."""
+    def _tries_per_failure(self, fault: Fault) -> float:
+        """Returns the average number of tries for each failure, as the fault's investigations measured it."""
         investigations = (
             each
             for each in self._evidence.investigations.values()
@@ -81,25 +91,41 @@ class ReproducerBuilder:
         return sum(arm.tries for arm in arms) / failures if failures else math.inf
 
     async def _shrink(self, original: Reproducer, seconds: float) -> None:
-        ours, trial_runner = original.fault, TrialRunner(self._supervisor)
-        if ours.kind == "hang" or (usual_wait := self._tries_a_failure(ours)) > _MOST_TRIES_A_FAILURE:
+        """Searches for smaller cases that fail in the same way, and records each one that it finds."""
+        original_fault, runner = original.fault, ExperimentRunner(self._supervisor)
+        if (
+            original_fault.kind == "hang"
+            or (tries_per_failure := self._tries_per_failure(original_fault)) > _MAX_TRIES_PER_FAILURE
+        ):
             return
-        base, found = self._baseline(ours), original
-        # A fault that comes by chance must show twice, or shrinking would drift to where it hardly comes.
-        always = usual_wait == 1 and ours.recurs is not False and ours.conditions.processes == 1
-        needed, most_tries = (1, 1) if always else (2, math.ceil(3 * usual_wait))
+        base, found = self._baseline(original_fault), original
+        # An intermittent fault must occur twice. Otherwise shrinking could end at a case that rarely fails.
+        always_fails = (
+            tries_per_failure == 1
+            and original_fault.recurs is not False
+            and original_fault.conditions.processes == 1
+        )
+        failures_needed, max_tries = (1, 1) if always_fails else (2, math.ceil(3 * tries_per_failure))
 
         async def fails(case: CudnnCase) -> bool:
             nonlocal found
-            trial = replace(base.of(case), seconds=0.0 if always and ours.recurs else _LOOP_SECONDS)
+            trial = replace(
+                base.of(case), seconds=0.0 if always_fails and original_fault.recurs else _LOOP_SECONDS
+            )
             faults, calls = [], 0
-            for _ in range(most_tries):
-                attempt = await trial_runner.attempt(base.gpu, replace(trial, exact_sizes=True), base.fresh)
-                faults += [fault for fault in attempt.faults if fails_alike(fault, ours)][:1]
-                calls += max(1, attempt.calls)
-                if len(faults) == needed:
-                    seen = replace(faults[0], workload=ours.workload, conditions=ours.conditions)
-                    calls = 1 if always and ours.recurs else TIMES_THE_USUAL_WAIT * calls // needed
+            for _ in range(max_tries):
+                outcome = await runner.run(base.gpu, replace(trial, exact_sizes=True), base.fresh)
+                faults += [fault for fault in outcome.faults if fails_alike(fault, original_fault)][:1]
+                calls += max(1, outcome.calls)
+                if len(faults) == failures_needed:
+                    seen = replace(
+                        faults[0], workload=original_fault.workload, conditions=original_fault.conditions
+                    )
+                    calls = (
+                        1
+                        if always_fails and original_fault.recurs
+                        else TIMES_THE_USUAL_WAIT * calls // failures_needed
+                    )
                     resolved = seen.case if isinstance(seen.case, CudnnCase) else case
                     found = replace(
                         original, fault=seen, case=resolved, shrunk_from=original.case, calls=calls
@@ -112,9 +138,9 @@ class ReproducerBuilder:
                 async for _ in shrink(original.case, fails):
                     self._supervisor.record(ReproducerMade(reproducer=found))
         finally:
-            await trial_runner.clear()
+            await runner.clear()
 
-    async def _log(self, reproducer: Reproducer, seconds: float) -> None:
+    async def _write_cudnn_log(self, reproducer: Reproducer, seconds: float) -> None:
         base = self._baseline(reproducer.fault)
         base = dataclasses.replace(
             base, trial=replace(base.of(reproducer.case), exact_sizes=base.trial.exact_sizes)
@@ -127,10 +153,13 @@ class ReproducerBuilder:
             with path.open("xb") as file:
                 file.write(text)
         except OSError as error:
-            message, step = f"Cannot write {path}: {error.strerror}.", "Run again with another `--out`."
+            message, step = (
+                f"Cannot write {path}: {error.strerror}.",
+                "Run again with another folder in `--out`.",
+            )
             self._supervisor.record(WarningIssued(gpu=None, message=message, next_step=step))
 
-    async def _run_file(self, reproducer: Reproducer, seconds: float) -> None:
+    async def _build_and_run(self, reproducer: Reproducer, seconds: float) -> None:
         evidence = self._evidence
         text = source(reproducer, evidence.started.simulated, build_report(evidence).cudnn.version)
         with tempfile.TemporaryDirectory(prefix="stressgpu-repro-", ignore_cleanup_errors=True) as folder:

@@ -1,4 +1,4 @@
-"""All that follows a fault, within one budget of time: triage, and then the makings of a bug report."""
+"""Everything that follows a fault, within one time limit: the experiments, and then the reproducers."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,27 +13,32 @@ _SHARE_FOR_EXPERIMENTS = 0.85
 
 
 class Triage:
+    """Divides `seconds` between the experiments and the reproducers."""
+
     def __init__(
         self,
         supervisor: Supervisor,
         evidence: Evidence,
-        copies: Sequence[CudnnCopy],
+        other_cudnns: Sequence[CudnnCopy],
         seconds: float,
         folder: Path,
     ) -> None:
-        self._clock, self._left = supervisor.clock, seconds
-        self._triage = InvestigationQueue(supervisor, evidence, copies, _SHARE_FOR_EXPERIMENTS * seconds)
-        self._exhibits = ReproducerBuilder(supervisor, evidence, folder)
+        self._clock, self._seconds_left = supervisor.clock, seconds
+        self._investigations = InvestigationQueue(
+            supervisor, evidence, other_cudnns, _SHARE_FOR_EXPERIMENTS * seconds
+        )
+        self._reproducers = ReproducerBuilder(supervisor, evidence, folder)
 
     @property
     def has_work(self) -> bool:
-        return self._triage.has_work
+        """Whether a fault is waiting for experiments, and there is time left for them."""
+        return self._investigations.has_work
 
     async def run_experiments(self) -> None:
         started = self._clock()
-        await self._triage.run()
-        self._left -= self._clock() - started
+        await self._investigations.run()
+        self._seconds_left -= self._clock() - started
 
     async def prepare_reproducers(self) -> None:
-        """With the time that triage has left."""
-        await self._exhibits.prepare(self._left)
+        """Prepares the reproducers, in the time that the experiments did not use."""
+        await self._reproducers.prepare(self._seconds_left)

@@ -11,11 +11,12 @@ from stressgpu.diagnose.bench_statistics import measurements
 from stressgpu.machine.simulator.device import _SimulatedPlan
 from stressgpu.machine.simulator.machine import SimulatedMachine
 from stressgpu.machine.simulator.shared_state import create_board
-from stressgpu.model.events import FaultSeen, Skipped, TimingSamples
+from stressgpu.model.events import FaultSeen, Skipped, TimingSamples, TrialEnded, TrialStarted
 from stressgpu.model.machine import SimulatedSpec
 from stressgpu.report.files import render
-from stressgpu.run import bench_passes, gpu_runner
+from stressgpu.run import bench_passes, trial_runner, worker_pool
 from stressgpu.run.call_rates import nanoseconds_per_call
+from stressgpu.run.worker_options import WorkerOptions
 from stressgpu.verify.timing import thinned
 from stressgpu.workloads import bench
 from tests.support.bench_trials import execute, trial_named
@@ -73,7 +74,7 @@ def test_names_are_distinct_and_fit_their_column():
 
 
 @pytest.mark.parametrize("most, counts", [(1, []), (2, [2]), (3, [2, 3]), (4, [2, 4]), (9, [2, 4, 8, 9])])
-def test_processes_double_up_to_the_most(most, counts):
+def test_process_counts_double_up_to_the_maximum(most, counts):
     assert bench.process_counts(most) == counts
 
 
@@ -92,16 +93,16 @@ def batches(start, step, length, count=8):
     [
         ([batches(0, 5000, 1000)], {100}),  # the checks between batches are left out
         ([batches(0, 1000, 1000), batches(7, 1000, 1000)], {50}),  # side by side
-        ([batches(0, 2000, 1000), batches(1000, 2000, 1000)], {100}),  # in turns, which gains nothing
+        ([batches(0, 2000, 1000), batches(1000, 2000, 1000)], {100}),  # alternating, which is no faster
         ([batches(0, 1000, 1000, 40), batches(9000, 1000, 1000)], {50}),  # only while both work
         ([batches(0, 1000, 1000), batches(9000, 1000, 1000)], set()),
     ],
 )
-def test_the_rate_is_of_the_calls_made_while_all_were_at_work(processes, each):
+def test_the_rate_counts_only_the_time_in_which_all_processes_ran(processes, each):
     assert set(nanoseconds_per_call(processes)) == each
 
 
-def test_the_figures():
+def test_medians_percentiles_and_spread():
     events = [timed(*range(1, 201), flops=10**9), timed(10, flops=10**9), timed(20, flops=10**9)]
     (found,) = measurements(events, ["GPU-0"])
     assert (found.pass_medians_us, found.median_us, found.tflops) == ((100.5, 10, 20), 20, 50)
@@ -119,32 +120,41 @@ def test_a_pass_at_another_size_is_left_out():
     assert (found.work, found.pass_medians_us) == ("large", (8, 8))
 
 
-def passes_of(monkeypatch, pass_seconds, gpu=None, says=lambda trial: ()):
-    """With lanes that only take time. Gives how many processes each one ran, and the events."""
-    lanes, events, time = [], [], [0.0]
+def fake_supervisor(record, clock=float):
+    def branch(branch_record=record):
+        return fake_supervisor(branch_record, clock)
 
-    class GpuRunner:
-        def __init__(self, record, *_):
-            self.record, self.processes = record.record, set()
-            lanes.append(self.processes)
+    return SimpleNamespace(record=record, clock=clock, branch=branch, end_all=lambda _: asyncio.sleep(0))
 
-        async def run(self, trial, keep_extra_workers):
+
+def passes_of(monkeypatch, pass_seconds, gpu=None, events_of=lambda trial: ()):
+    """Runs `bench` with fake workers. Returns each runner's process counts, and the events."""
+    process_counts, events, time = [], [], [0.0]
+
+    class FakePool:
+        def __init__(self, supervisor, gpu, options):
+            self.record, self.options, self.processes = supervisor.record, options, set()
+            process_counts.append(self.processes)
+
+        async def run(self, trial):
             self.processes.add(trial.conditions.processes)
-            for event in says(trial):
+            for event in events_of(trial):
                 self.record(event)
 
         async def close(self):
             time[0] += pass_seconds
 
-    def branch(record):
-        return SimpleNamespace(record=record, clock=lambda: time[0], end_all=lambda _: asyncio.sleep(0))
+    def record_all_but_trials(event):
+        if not isinstance(event, TrialStarted | TrialEnded):
+            events.append(event)
 
-    monkeypatch.setattr(bench_passes, "GpuRunner", GpuRunner)
-    supervisor = SimpleNamespace(record=events.append, branch=branch)
+    monkeypatch.setattr(trial_runner, "WorkerPool", FakePool)
+    monkeypatch.setattr(trial_runner, "PROCESS_STRATEGIES", dict.fromkeys(("single", "shared"), FakePool.run))
+    supervisor = fake_supervisor(record_all_but_trials, lambda: time[0])
     asyncio.run(
         bench_passes.BenchPasses(supervisor, gpu or card(), bench_passes.BenchPlan(60, 1, 4), 8).run()
     )
-    return lanes, events
+    return process_counts, events
 
 
 @pytest.mark.parametrize("seconds, count", [(5, 12), (13, 5), (14, 4), (100, 3)])
@@ -152,36 +162,39 @@ def test_time_decides_the_number_of_passes_each_in_a_fresh_process(monkeypatch, 
     assert passes_of(monkeypatch, seconds)[0] == [{2, 4}, *[{1}] * count]
 
 
-def test_after_a_fault_no_pass_starts_late(monkeypatch):
-    assert len(passes_of(monkeypatch, 100, says=lambda _: [FaultSeen(fault=crash())])[0]) == 2
+def test_after_a_fault_no_pass_starts_once_the_time_is_up(monkeypatch):
+    assert len(passes_of(monkeypatch, 100, events_of=lambda _: [FaultSeen(fault=crash())])[0]) == 2
 
 
 def test_an_exclusive_gpu_has_one_process_and_says_so(monkeypatch):
-    lanes, (skip,) = passes_of(monkeypatch, 20, card(exclusive=True))
-    assert lanes[0] == set() and (skip.case, "one process" in skip.reason) == ("several processes", True)
+    process_counts, (skip,) = passes_of(monkeypatch, 20, card(exclusive=True))
+    assert process_counts[0] == set() and (skip.case, "one process" in skip.reason) == (
+        "several processes",
+        True,
+    )
 
 
-def test_a_rate_is_not_told_for_more_processes_than_made_it(monkeypatch):
+def test_no_rate_is_reported_if_some_processes_did_not_run(monkeypatch):
     def two_at_most(trial):
         if not (trial.timing and trial.timing.clock == "batch"):
             return []
         share = timed(name=trial.timing.names[0][1], batches=tuple(batches(0, 1000, 1000)))
         return [share] * min(2, trial.conditions.processes)
 
-    events = passes_of(monkeypatch, 20, says=two_at_most)[1]
-    told = {
+    events = passes_of(monkeypatch, 20, events_of=two_at_most)[1]
+    reported = {
         (event.name[-11:], event.nanoseconds, event.batches)
         for event in events
         if isinstance(event, TimingSamples)
     }
-    assert told == {(", 1 process", (100, 100), ()), ("2 processes", (50, 50), ())}
+    assert reported == {(", 1 process", (100, 100), ()), ("2 processes", (50, 50), ())}
     assert {event.case for event in events if isinstance(event, Skipped)} == {
         "legacy, 4 processes",
         "graph, 4 processes",
     }
 
 
-def test_guests_kept_from_a_larger_trial_stay_out_of_a_smaller_one(monkeypatch):
+def test_workers_kept_from_a_larger_trial_stay_idle_in_a_smaller_one(monkeypatch):
     worked = []
 
     class WorkerSlot:
@@ -193,15 +206,16 @@ def test_guests_kept_from_a_larger_trial_stay_out_of_a_smaller_one(monkeypatch):
         async def open(self, trial):
             pass
 
-        async def run(self, trial, room):
+        async def run(self, trial, max_gpu_bytes):
             worked.append(self)
 
     async def with_each(*counts):
-        crew = gpu_runner.GpuRunner(SimpleNamespace(record=lambda _: None, clock=float), card(), 8)
+        options = WorkerOptions(max_processes=8, keep_extra_workers=True)
+        runner = trial_runner.TrialRunner(fake_supervisor(lambda _: None), card(), options)
         for count in counts:
-            await crew.run(next(bench.call_rates(count)), keep_extra_workers=True)
+            await runner.run(next(bench.call_rates(count)))
 
-    monkeypatch.setattr(gpu_runner, "WorkerSlot", WorkerSlot)
+    monkeypatch.setattr(worker_pool, "WorkerSlot", WorkerSlot)
     asyncio.run(with_each(4, 2, 4))
     assert (len(worked), len(set(worked))) == (10, 4)
 

@@ -44,13 +44,13 @@ def faulty(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def narrowed(tmp_path_factory):
+def limited_run(tmp_path_factory):
     options = f"{BRIEFLY} --gpus 1 --workloads memory,cores,gemm --skip gemm --memory 30% --expect-gpus 3"
-    return run_once(tmp_path_factory, "narrowed", simulated("healthy", options))
+    return run_once(tmp_path_factory, "limited_run", simulated("healthy", options))
 
 
 @pytest.fixture(scope="module")
-def warned_strictly(tmp_path_factory):
+def strict_run_with_warning(tmp_path_factory):
     command = simulated("oom-kill", f"{BRIEFLY} --gpus 0 --workloads conv --strict")
     return run_once(tmp_path_factory, "strict", command)
 
@@ -122,7 +122,7 @@ def test_the_journal_opens_with_its_format_and_closes_with_the_end(healthy):
     assert (last["event"], last["how"]) == ("run-ended", "finished")
 
 
-@pytest.mark.parametrize("name", ["healthy", "faulty", "narrowed", "warned_strictly"])
+@pytest.mark.parametrize("name", ["healthy", "faulty", "limited_run", "strict_run_with_warning"])
 def test_replaying_the_journal_gives_the_report(request, name):
     finished, evidence = request.getfixturevalue(name), Evidence()
     for line in (finished.folder / "journal.jsonl").read_bytes().splitlines():
@@ -137,37 +137,37 @@ def test_the_run_folder_does_not_know_the_scenario(request, name, scenario):
     assert [file.name for file in files if scenario in file.read_text()] == []
 
 
-def test_gpus_leaves_the_other_gpu_alone(narrowed):
-    [gpu] = narrowed.report["gpus"]
+def test_the_gpus_option_leaves_the_other_gpu_unused(limited_run):
+    [gpu] = limited_run.report["gpus"]
     assert gpu["index"] == 1
-    assert {event["gpu"] for event in narrowed.events("worked")} == {gpu["uuid"]}
+    assert {event["gpu"] for event in limited_run.events("worked")} == {gpu["uuid"]}
 
 
-def test_workloads_that_are_left_out_do_not_run_and_say_why(narrowed):
-    workloads = by_name(narrowed.report["gpus"][0])
-    assert {event["workload"] for event in narrowed.events("worked")} == {"doctor", "memory", "cores"}
+def test_workloads_that_are_left_out_do_not_run_and_say_why(limited_run):
+    workloads = by_name(limited_run.report["gpus"][0])
+    assert {event["workload"] for event in limited_run.events("worked")} == {"doctor", "memory", "cores"}
     assert {name for name in GPU_WORKLOADS if workloads[name]["status"] != "skipped"} == {"memory", "cores"}
     assert "--skip" in workloads["gemm"]["reason"]
     assert "--workloads" in workloads["conv"]["reason"]
 
 
-def test_under_half_of_the_memory_passes_when_asked_for(narrowed):
-    [gpu] = narrowed.report["gpus"]
+def test_under_half_of_the_memory_passes_when_asked_for(limited_run):
+    [gpu] = limited_run.report["gpus"]
     share = gpu["coverage"]["shares"]["free-memory"]
     assert share["reached"] / share["of"] == pytest.approx(0.3, abs=0.001)
     assert gpu["verdict"] == "pass"
 
 
-def test_fewer_gpus_than_expected_is_incomplete(narrowed):
-    report = narrowed.expect(INCOMPLETE).report
+def test_fewer_gpus_than_expected_is_incomplete(limited_run):
+    report = limited_run.expect(INCOMPLETE).report
     assert (report["verdict"], report["faults"]) == ("incomplete", [])
     [shortfall] = report["shortfalls"]
     assert "3 GPUs were expected" in shortfall["message"]
-    assert shortfall["message"] in narrowed.stdout
+    assert shortfall["message"] in limited_run.stdout
 
 
-def test_strict_turns_a_pass_with_a_warning_into_inconclusive(warned_strictly):
-    report = warned_strictly.expect(INCONCLUSIVE).report
+def test_strict_turns_a_pass_with_a_warning_into_inconclusive(strict_run_with_warning):
+    report = strict_run_with_warning.expect(INCONCLUSIVE).report
     assert (report["verdict"], report["faults"]) == ("inconclusive", [])
     [warning] = report["warnings"]
     assert warning.keys() >= {"gpu", "message", "next_step"}
@@ -183,7 +183,7 @@ def test_fail_fast_stops_at_the_first_fault(tmp_path):
     assert by_name(finished.report["gpus"][0])["gemm"]["status"] == "skipped"
 
 
-def test_selftest_catches_all_twelve_plants(tmp_path):
+def test_selftest_catches_all_twelve_injected_faults(tmp_path):
     finished = run(tmp_path, f"selftest --simulate healthy --seed {SEED} --gpus 0 --out run").expect(PASS)
     plants = finished.report["plants"]
     assert len(plants) == 12

@@ -64,7 +64,7 @@ def test_each_file_carries_the_condition_that_its_fault_needs(provoked):
     assert len(list(provoked.folder.glob("repro/*.cpp"))) == 3
 
 
-def test_a_logged_engine_that_this_cudnn_lacks_gives_way_with_a_warning(tmp_path):
+def test_a_logged_engine_that_this_cudnn_lacks_is_replaced_with_a_warning(tmp_path):
     finished = run(tmp_path, f"repro {LOGS / 'torch-conv.log.gz'} --tries 1 {ONE_GPU}").expect(PASS)
     assert len({work["op"] for work in finished.events("worked")}) == 3
     said = [warning["message"] for warning in finished.report["warnings"]]
@@ -86,10 +86,10 @@ def test_a_holder_of_memory_does_not_outlive_a_run_that_is_killed(tmp_path):
         running.wait_for("replay", condition="clean")
         workers = wait_until(lambda: len(found := running.workers()) >= 3 and found, "the holder")
         running.process.send_signal(signal.SIGKILL)
-        assert wait_until(lambda: not any(map(is_alive, workers)), "its workers to go")
+        assert wait_until(lambda: not any(map(is_alive, workers)), "its workers to end")
 
 
-def test_a_dry_run_needs_no_gpu_writes_nothing_and_is_no_pass(tmp_path):
+def test_a_dry_run_needs_no_gpu_writes_nothing_and_does_not_pass(tmp_path):
     finished = run(tmp_path, f"repro {LOGS / 'conv3d-large.log'} --dry-run --json").expect(0)
     report = json.loads(finished.stdout)
     assert (report["verdict"], report["cases"][0]["input"]) == ("incomplete", [1, 16, 124, 1282, 722])
@@ -123,7 +123,7 @@ def test_the_language_model_has_the_sizes_of_its_report():
         ("conv3d", {"minutes": math.nan}, "--minutes must be"),
     ],
 )
-def test_a_wrong_call_names_its_cause(name, options, said):
+def test_invalid_arguments_get_a_message_that_names_the_cause(name, options, said):
     with pytest.raises(UsageError, match=said):
         dry_run(name, **options)
 
@@ -163,7 +163,7 @@ def test_a_log_whose_failing_call_cannot_be_replayed_rules_nothing_out(tmp_path)
     assert [dry_run(log).target.missed for log in LOGS.glob("c*.log")] == [None] * 3
 
 
-def test_closed_input_is_a_wrong_call(monkeypatch):
+def test_closed_standard_input_is_a_usage_error(monkeypatch):
     monkeypatch.setattr("sys.stdin", None)
     with pytest.raises(UsageError, match="closed"):
         dry_run("-")

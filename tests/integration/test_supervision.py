@@ -12,7 +12,7 @@ from stressgpu.model.cases import Case
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import RealSpec
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.run.worker_messages import Inspect
+from stressgpu.run.worker_messages import InspectInstallation
 from tests.support.cli_runner import (
     BRIEFLY,
     INCOMPLETE,
@@ -33,7 +33,7 @@ LONG_BURN = simulated("healthy", f"--gpus 0 --workloads cores {UNTIL_STOPPED}")
 LONGER_THAN_ANY_DEADLINE = 8.5
 
 
-def workers_at_work(running):
+def wait_for_busy_workers(running):
     running.wait_for("worked", workload="cores")
     running.wait_for("telemetry")
     workers = running.workers()
@@ -44,7 +44,7 @@ def workers_at_work(running):
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_ends_the_run_with_an_incomplete_report(tmp_path, name):
     with Running(tmp_path, LONG_BURN) as running:
-        workers = workers_at_work(running)
+        workers = wait_for_busy_workers(running)
         if name == "SIGINT":
             running.signal_group(signal.SIGINT)  # as Ctrl-C does
         else:
@@ -61,7 +61,7 @@ def test_a_signal_ends_the_run_with_an_incomplete_report(tmp_path, name):
 
 def test_no_worker_outlives_a_killed_parent(tmp_path):
     with Running(tmp_path, LONG_BURN) as running:
-        workers = workers_at_work(running)
+        workers = wait_for_busy_workers(running)
         # Like one that is stuck in a call, a stopped worker cannot notice that its socket has closed.
         for worker in workers:
             worker.suspend()
@@ -97,12 +97,12 @@ def test_a_worker_killed_from_outside_is_a_warning_and_its_work_is_done(tmp_path
 
 def test_time_spent_suspended_is_not_a_hang(tmp_path):
     with Running(tmp_path, LONG_BURN) as running:
-        workers = workers_at_work(running)
+        workers = wait_for_busy_workers(running)
         running.signal_group(signal.SIGSTOP)
         time.sleep(LONGER_THAN_ANY_DEADLINE)
         before = len(running.events("worked"))
         running.signal_group(signal.SIGCONT)
-        # The first may have been on its way already.
+        # The first event may have been sent before the suspension.
         running.wait_for("worked", count=before + 2)
         assert all(map(is_alive, workers))
         report = running.stop().expect(INCOMPLETE).report
@@ -113,7 +113,7 @@ def test_time_spent_suspended_is_not_a_hang(tmp_path):
     ("scenario", "kind", "killed_by"), [("hang", "hang", None), ("one-off", "crash", "SIGSEGV")]
 )
 def test_a_lost_worker_is_recorded_and_replaced(tmp_path, scenario, kind, killed_by):
-    # Both get the same experiments, so only one pays for them all.
+    # Both get the same experiments, so only one of the two tests runs them all.
     options = f"--workloads conv,cores {BRIEFLY} --triage-minutes {0.05 if kind == 'hang' else 5}"
     finished = run(tmp_path, simulated(scenario, options)).expect(INCONCLUSIVE)
     [fault] = finished.report["faults"]
@@ -123,20 +123,20 @@ def test_a_lost_worker_is_recorded_and_replaced(tmp_path, scenario, kind, killed
     assert finished.report["cases"] == [fault["case"]]
 
     gpus = {gpu["uuid"]: gpu for gpu in finished.report["gpus"]}
-    struck, [other] = gpus.pop(fault["gpu"]), gpus.values()
-    assert (struck["verdict"], other["verdict"]) == ("inconclusive", "pass")
-    assert [by_name(struck)[name]["status"] for name in ("conv", "cores")] == ["failed", "ok"]
-    # The new worker goes on from the next case, so only the one that was lost can be missing.
+    affected, [other] = gpus.pop(fault["gpu"]), gpus.values()
+    assert (affected["verdict"], other["verdict"]) == ("inconclusive", "pass")
+    assert [by_name(affected)[name]["status"] for name in ("conv", "cores")] == ["failed", "ok"]
+    # The new worker continues with the next case, so only the one that was lost can be missing.
     done, planned = (
-        {event["case"] for event in finished.events("worked", gpu=gpu["uuid"])} for gpu in (struck, other)
+        {event["case"] for event in finished.events("worked", gpu=gpu["uuid"])} for gpu in (affected, other)
     )
     assert len(planned - done) <= 1
 
 
 def test_repeats_of_a_fault_are_counted_and_not_all_logged(tmp_path_factory):
     finished = bad_sm_run(tmp_path_factory)
-    commonest = max(finished.report["faults"], key=lambda fault: fault["count"])
-    identity = msgspec.json.decode(json.dumps(commonest), type=Fault).error_and_place_key
+    most_frequent = max(finished.report["faults"], key=lambda fault: fault["count"])
+    identity = msgspec.json.decode(json.dumps(most_frequent), type=Fault).error_and_place_key
     logged = [
         msgspec.json.decode(json.dumps(event["fault"]), type=Fault).error_and_place_key
         for event in finished.events("fault")
@@ -144,8 +144,8 @@ def test_repeats_of_a_fault_are_counted_and_not_all_logged(tmp_path_factory):
     unlogged = sum(event["count"] for event in finished.events("fault-repeated", identity=identity))
     assert logged > 0
     assert unlogged > 0
-    assert commonest["count"] == logged + unlogged
-    assert f"Seen {commonest['count']} times" in finished.stdout
+    assert most_frequent["count"] == logged + unlogged
+    assert f"Seen {most_frequent['count']} times" in finished.stdout
 
 
 def test_each_distinct_fault_has_a_case_file(tmp_path_factory):
@@ -157,14 +157,14 @@ def test_each_distinct_fault_has_a_case_file(tmp_path_factory):
     assert set(cases) == {msgspec.convert(fault["case"], Case) for fault in finished.report["faults"]}
 
 
-def test_a_worker_started_ahead_sees_only_the_gpu_that_it_is_later_given(tmp_path):
+def test_a_prestarted_worker_sees_only_the_gpu_that_it_is_later_given(tmp_path):
     async def variables():
         events = []
         supervisor = Supervisor(RealSpec(None), events.append, str(tmp_path))
-        await supervisor.start_ahead()
+        await supervisor.prestart()
         worker = supervisor.start(["GPU-second"])
-        assert worker.has_spoken
-        await worker.ask(Inspect())
+        assert worker.has_replied
+        await worker.ask(InspectInstallation())
         await supervisor.end_all()
         return events[0].installation.variables
 

@@ -1,4 +1,4 @@
-"""Whole runs in which triage finds a simulated cause, and the burn carries on around it."""
+"""Whole runs in which triage finds a simulated cause, and the burn continues with a workaround."""
 
 import json
 import zipfile
@@ -39,7 +39,7 @@ def library_bug(tmp_path_factory):
     return run_once(tmp_path_factory, "cudnn-bug", command)
 
 
-def test_a_library_bug_is_proved_with_one_gpu_by_another_copy_and_clean_controls(library_bug):
+def test_a_library_bug_is_proved_with_one_gpu_by_another_cudnn_and_passing_controls(library_bug):
     [finding] = library_bug.expect(SOFTWARE).report["findings"]
     assert (finding["cause"], finding["confidence"]) == ("cudnn-bug", "certain")
     assert f"--cudnn {OTHER_CUDNN}" in finding["next_step"]
@@ -59,7 +59,7 @@ def test_each_try_is_journalled_and_the_baseline_is_interleaved_with_its_control
     assert copy["p"] < 0.01 / library_bug.events("inquiry")[0]["controls"]
 
 
-def test_the_case_is_set_aside_and_even_a_fail_fast_burn_goes_on_to_its_end(library_bug):
+def test_the_failing_case_is_excluded_and_even_a_fail_fast_burn_finishes(library_bug):
     [gpu] = library_bug.report["gpus"]
     workloads = by_name(gpu)
     assert (workloads["gemm"]["status"], gpu["hardware_tested"]) == ("ok", True)
@@ -108,7 +108,9 @@ def test_the_faults_case_file_passes_with_the_other_cudnn_and_fails_with_ours(li
         ("arch-unsupported", 0, "variable", "unset CUDA_FORCE_PTX_JIT"),
     ],
 )
-def test_the_doctors_fault_counts_and_the_burn_runs_under_its_cure(tmp_path, scenario, form, change, named):
+def test_a_preflight_fault_counts_and_the_burn_runs_with_its_workaround(
+    tmp_path, scenario, form, change, named
+):
     finished = run(tmp_path, burn(scenario, form, f"--workloads dropout {BRIEFLY}")).expect(SOFTWARE)
     [finding] = finished.report["findings"]
     assert (finding["cause"], finding["confidence"]) == (scenario, "certain")
@@ -118,7 +120,7 @@ def test_the_doctors_fault_counts_and_the_burn_runs_under_its_cure(tmp_path, sce
     assert by_name(finished.report["gpus"][0])["dropout"]["status"] == "ok"
 
 
-def test_where_cudnn_is_unusable_the_rest_still_tests_the_card(tmp_path):
+def test_where_cudnn_is_unusable_the_other_workloads_still_test_the_gpu(tmp_path):
     finished = run(tmp_path, burn("arch-unsupported", 1, f"--workloads conv,gemm {BRIEFLY}")).expect(SOFTWARE)
     [gpu] = finished.report["gpus"]
     assert (by_name(gpu)["gemm"]["status"], gpu["hardware_tested"]) == ("ok", True)

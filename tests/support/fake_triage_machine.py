@@ -1,6 +1,6 @@
-"""The real triage and verdict, in a made-up machine whose time passes only on a clock of its own.
+"""Runs the real triage and diagnosis against a fake machine with a virtual clock.
 
-A world is a function from a `Scene` to what happens there: a fault, or None.
+A test describes the machine by a `behaviour`: a function that takes a `CaseRun` and returns a fault or None.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ from stressgpu.model.faults import Fault, Mismatch
 from stressgpu.model.machine import CudnnCopy
 from stressgpu.model.report import Report
 from stressgpu.model.trials import Conditions, Setup, Trial
-from stressgpu.run.trial_runner import Attempt
+from stressgpu.run.trial_outcome import TrialOutcome
 from stressgpu.triage import investigation_queue
 from stressgpu.workloads import GPU_WORKLOADS, conv, doctor, gemm, pulse
 from stressgpu.workloads.base import WorkloadSettings
@@ -41,27 +41,27 @@ from tests.support.event_builders import CUDNN, FINISHED, card, installed, journ
 
 BUDGET = 300.0
 PROCESS_SECONDS, HANG_SECONDS = 3.0, 20.0
-CALLS_A_SECOND, LIGHT_SHARE = 400, 0.1
+CALLS_PER_SECOND, LIGHT_SHARE = 400, 0.1
 ALWAYS, SOMETIMES = 1.0, 0.008  # of calls
 CHOSEN = CudnnCopy(CUDNN, ("/opt/ours/libcublas.so.12",))
 OTHER = CudnnCopy("/opt/other/libcudnn.so.9", ("/opt/other/libcublas.so.12",))
 USUAL_ENGINE, SPARE_ENGINE = Engine(1), Engine(0)
-_ENDLESS = 10 * BUDGET
+_TIME_LIMIT = 10 * BUDGET
 
 
 @dataclass
-class Scene:
-    """One case on one GPU, or on the host. Nothing in it says which experiment is being run, if any."""
+class CaseRun:
+    """One run of a case on a GPU or on the host. It does not say which experiment is running, if any."""
 
     gpu: int | None
     case: Case
     conditions: Conditions
     variables: dict[str, str]  # of the worker
-    loaded: frozenset[int]  # the GPUs that are at work
+    loaded: frozenset[int]  # the GPUs that are under load
     now: float
     calls: int
     draw: random.Random
-    met: list[Fault]  # so far, anywhere
+    earlier_faults: list[Fault]  # on all GPUs and the host
 
     @property
     def library(self):
@@ -69,22 +69,22 @@ class Scene:
         return "cudnn" if isinstance(case, CudnnCase) else "cublas" if isinstance(case, GemmCase) else None
 
     @property
-    def in_chosen_copy(self):
+    def uses_chosen_cudnn(self):
         return self.conditions.setup.cudnn in (None, CHOSEN)
 
     @property
     def is_heavy(self):
         return isinstance(self.case, TensorCase) and self.case.flops > 10**11 and not self.conditions.light
 
-    def strikes(self, rate):
-        """Whether something that befalls this share of calls befalls any here."""
+    def fault_occurs(self, rate):
+        """Returns whether a fault that affects this fraction of calls occurs in this run."""
         self.calls, planned = 1, self.calls
         if rate < ALWAYS:
             self.calls = min(planned, 1 + int(self.draw.expovariate(rate)))
         return rate == ALWAYS or self.calls < planned
 
     def wrong(self, always=False, **how):
-        """What is always wrong is so in one place, and in another buffer too."""
+        """Returns a wrong result. With `always`, it has a fixed offset, and recurs in another buffer."""
         offset = 8 if always else 4 * self.draw.randrange(2**20)
         found = Mismatch(
             check="anchor" if always else "repeat", tensor="y", offset=offset, recurs_in_another_buffer=always
@@ -95,16 +95,18 @@ class Scene:
             found = Mismatch(check="cpu", offset=offset)
         return Fault(kind="mismatch", detail="Wrong.", mismatch=replace(found, **how), input_seed=1)
 
-    def status(self, name="EXECUTION_FAILED", over=None, **how):
+    def status(self, name="EXECUTION_FAILED", cuda_error=None, **how):
         call = {"cudnn": "cudnnConvolutionForward", "cublas": "cublasGemmEx"}[self.library]
         name = f"{self.library.upper()}_STATUS_{name}"
-        detail = f"{call} returned {name}" + (f", over {over}." if over else ".")
-        fault = Fault(kind="status", detail=detail, call=call, status=name, cuda_error=over, input_seed=1)
+        detail = f"{call} returned {name}" + (f", with {cuda_error}." if cuda_error else ".")
+        fault = Fault(
+            kind="status", detail=detail, call=call, status=name, cuda_error=cuda_error, input_seed=1
+        )
         return replace(fault, **how)
 
 
-def crash(saying=None):
-    detail = "A worker died of SIGSEGV" + (f", saying {saying!r}." if saying else ".")
+def crash(output=None):
+    detail = "A worker was terminated by SIGSEGV" + (f", after it printed {output!r}." if output else ".")
     return Fault(kind="crash", detail=detail, signal="SIGSEGV")
 
 
@@ -112,71 +114,71 @@ def hang():
     return Fault(kind="hang", detail=f"A worker made no progress for {HANG_SECONDS:.0f} s.")
 
 
-class _Impatient(selectors.SelectSelector):
-    """Where the event loop would wait, this moves the clock on."""
+class _VirtualTimeSelector(selectors.SelectSelector):
+    """Advances the virtual clock whenever the event loop would wait."""
 
     now = 0.0
 
     def select(self, timeout=None):
-        assert timeout is not None and self.now < _ENDLESS, "it would never have ended"
+        assert timeout is not None and self.now < _TIME_LIMIT, "triage did not end"
         self.now += timeout
         return []
 
 
-class _Loop(asyncio.SelectorEventLoop):
+class _VirtualTimeLoop(asyncio.SelectorEventLoop):
     def __init__(self):
-        self._waiter = _Impatient()
+        self._waiter = _VirtualTimeSelector()
         super().__init__(self._waiter)
 
     def time(self):
         return self._waiter.now
 
 
-class TrialRunner:
-    """As in the real one, a process lasts until the set-up changes or a fault spoils it."""
+class FakeExperimentRunner:
+    """Like the real runner, it keeps a process until the set-up changes or a fault ends the process."""
 
-    def __init__(self, world, variables, seed):
-        self._world, self._variables, self._draw = world, variables, random.Random(seed)
-        self._processes, self._loaded, self._met = {}, set(), []
+    def __init__(self, behaviour, variables, seed):
+        self._behaviour, self._variables, self._draw = behaviour, variables, random.Random(seed)
+        self._processes, self._loaded, self._earlier_faults = {}, set(), []
 
     async def clear(self):
         self._processes.clear()
 
-    async def attempt(self, gpu, trial, fresh=False):
-        index, how, attempt = gpu.index if gpu else None, trial.conditions, Attempt()
+    async def run(self, gpu, trial, fresh=False):
+        index, how, outcome = gpu.index if gpu else None, trial.conditions, TrialOutcome()
         self._loaded.add(index)
         try:
             for case in trial.cases:
                 if self._processes.get(index) != (how.setup, how.processes):
                     await asyncio.sleep(PROCESS_SECONDS)
                     self._processes[index] = how.setup, how.processes
-                await self._run(gpu, index, case, trial, attempt)
+                await self._run(gpu, index, case, trial, outcome)
         finally:
             self._loaded.discard(index)
         if fresh:
             self._processes.pop(index, None)
-        return attempt
+        return outcome
 
-    async def _run(self, gpu, index, case, trial, attempt):
+    async def _run(self, gpu, index, case, trial, outcome):
         how, seconds = trial.conditions, max(0.01, trial.seconds / len(trial.cases))
         if isinstance(case, ConvCase):
             case = replace(case, engine=SPARE_ENGINE if how.other_engine else case.engine or USUAL_ENGINE)
-        await asyncio.sleep(0.001)  # so that whatever starts with it has started
+        await asyncio.sleep(0.001)  # lets the trials that start at the same time on other GPUs begin
         variables = {
             name: text for name, text in (self._variables | dict(how.setup.variables)).items() if text
         }
-        calls = max(2, round(seconds * CALLS_A_SECOND * (LIGHT_SHARE if how.light else 1)))
+        calls = max(2, round(seconds * CALLS_PER_SECOND * (LIGHT_SHARE if how.light else 1)))
         loaded, now = frozenset(self._loaded - {None}), asyncio.get_running_loop().time()
-        scene = Scene(index, case, how, variables, loaded, now, calls, self._draw, self._met)
-        fault = self._world(scene)
-        made = scene.calls if fault else calls
-        attempt.calls += made
-        attempt.checked_calls += made - bool(fault and not fault.mismatch)
+        case_run = CaseRun(index, case, how, variables, loaded, now, calls, self._draw, self._earlier_faults)
+        fault = self._behaviour(case_run)
+        made = case_run.calls if fault else calls
+        outcome.calls += made
+        outcome.checked_calls += made - bool(fault and not fault.mismatch)
         await asyncio.sleep(HANG_SECONDS if fault and fault.kind == "hang" else seconds * made / calls)
         if fault:
             fault = replace(fault, gpu=gpu and gpu.uuid, workload=trial.workload, case=case, conditions=how)
-            attempt.faults.append(fault)
-            self._met.append(fault)
+            outcome.faults.append(fault)
+            self._earlier_faults.append(fault)
             if fault.kind in ("crash", "hang") or fault.cuda_error:
                 del self._processes[index]
 
@@ -213,54 +215,57 @@ class Outcome:
             for each in self.report.experiments
         )
         return "\n".join(
-            [f"{findings} after {self.investigations} inquiries and {self.seconds:.0f} s", *tried]
+            [f"{findings} after {self.investigations} investigations and {self.seconds:.0f} s", *tried]
         )
 
 
-def burn(world, gpus=1, copy=False, seed=1, variables=None, facts=(), trials=short_round):
-    """The doctor's checks and one round, each followed by triage. `facts` are events that come first."""
+def burn(behaviour, gpus=1, other_cudnn=False, seed=1, variables=None, facts=(), trials=short_round):
+    """Runs the preflight checks and one round, each followed by triage. `facts` are earlier events."""
     evidence, variables, cards = Evidence(), variables or {}, [card(index) for index in range(gpus)]
-    trial_runner, loop = TrialRunner(world, variables, seed), _Loop()
+    runner, loop = FakeExperimentRunner(behaviour, variables, seed), _VirtualTimeLoop()
     known = (each for each in facts if getattr(each, "gpu", "GPU-0") in (gpu.uuid for gpu in cards))
     for event in [*journal(gpus=cards, seed=seed)[:2], installed(variables=variables), *known]:
         evidence.add(event)
 
-    async def lane(gpu, planned, setup):
+    async def run_trials(gpu, planned, setup):
         uuid = gpu and gpu.uuid
         for trial in planned:
             trial = replace(trial, conditions=replace(trial.conditions, setup=setup))
-            attempt = await trial_runner.attempt(gpu, trial)
+            outcome = await runner.run(gpu, trial)
             evidence.add(
-                worked(uuid, trial.workload, calls=attempt.calls, checked_calls=attempt.checked_calls)
+                worked(uuid, trial.workload, calls=outcome.calls, checked_calls=outcome.checked_calls)
             )
-            for fault in attempt.faults:
+            for fault in outcome.faults:
                 evidence.add(events.FaultSeen(fault=fault))
 
-    def usable(gpu, mended):
-        spared = gpu.uuid in mended.without_cudnn
-        return (each for each in trials(gpu, seed) if not (spared and isinstance(each.cases[0], CudnnCase)))
+    def usable(gpu, fixes):
+        skip_cudnn = gpu.uuid in fixes.without_cudnn
+        return (
+            each for each in trials(gpu, seed) if not (skip_cudnn and isinstance(each.cases[0], CudnnCase))
+        )
 
-    async def investigate(investigator):
-        await trial_runner.clear()
+    async def investigate(queue):
+        await runner.clear()
         started = loop.time()
-        await investigator.run()
+        await queue.run()
         return loop.time() - started
 
     async def run():
         supervisor = SimpleNamespace(
             record=evidence.add, clock=loop.time, machine=SimpleNamespace(cudnn=CHOSEN)
         )
-        with mock.patch.object(investigation_queue, "TrialRunner", lambda _: trial_runner):
-            investigator = investigation_queue.InvestigationQueue(
-                supervisor, evidence, [OTHER] * copy, BUDGET
+        with mock.patch.object(investigation_queue, "ExperimentRunner", lambda _: runner):
+            queue = investigation_queue.InvestigationQueue(
+                supervisor, evidence, [OTHER] * other_cudnn, BUDGET
             )
-        await asyncio.gather(*(lane(gpu, [doctor.trial(seed)], Setup(pinned=False)) for gpu in cards))
-        seconds, mended = await investigate(investigator), workarounds(evidence)
+        await asyncio.gather(*(run_trials(gpu, [doctor.trial(seed)], Setup(pinned=False)) for gpu in cards))
+        seconds, fixes = await investigate(queue), workarounds(evidence)
         host = Trial(workload="host", cases=(CpuCase(seed=seed),), seconds=15.0)
         await asyncio.gather(
-            lane(None, [host], mended.setup), *(lane(gpu, usable(gpu, mended), mended.setup) for gpu in cards)
+            run_trials(None, [host], fixes.setup),
+            *(run_trials(gpu, usable(gpu, fixes), fixes.setup) for gpu in cards),
         )
-        return seconds + await investigate(investigator)
+        return seconds + await investigate(queue)
 
     with contextlib.closing(loop):
         seconds = loop.run_until_complete(run())

@@ -1,1 +1,1 @@
-"""Runs a user's own failure again, in fresh processes and under chosen conditions."""
+"""Runs a user's own failure again, in new processes and under chosen conditions."""

@@ -1,6 +1,7 @@
-"""What each of `--under`'s conditions does to a try."""
+"""The conditions of `repro --under`: one class for each, which says how it changes a try."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -8,154 +9,183 @@ from msgspec.structs import replace
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.model.machine import Gpu
 from stressgpu.model.trials import Conditions, ReproCondition, Trial
-from stressgpu.run.gpu_runner import GpuRunner
-from stressgpu.triage.replay.launch import Launch
-from stressgpu.triage.replay.provoked_faults import OUR_OWN_KERNELS
+from stressgpu.run.trial_outcome import TrialOutcome
+from stressgpu.triage.replay.provoked_faults import OWN_KERNEL_LAUNCH
 from stressgpu.triage.replay.size_limits import needed_bytes
 from stressgpu.workloads.base import highest_power_dtype
 from stressgpu.workloads.gemm import product
 
 _SHARING_PROCESSES = 4
 _HEATING_SECONDS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
-_NEAR_CELSIUS = 2
+_TOLERANCE_CELSIUS = 2
 
 
 @dataclass
 class Condition:
-    """As it stands, `clean`. One of these serves every try on one GPU."""
+    """The base class, which changes nothing and so is `clean`. One object serves all tries on one GPU."""
 
     gpu: Gpu | None
     trial: Trial
     evidence: Evidence
 
     def problem(self) -> str | None:
-        """Why it cannot be brought about here."""
+        """Returns why the condition cannot be created on this GPU, or None if it can."""
         return None
 
-    def applied(self, usual: Conditions) -> Conditions:
+    def apply(self, usual: Conditions) -> Conditions:
+        """Returns the trial conditions for the next try."""
         return usual
 
-    async def prelude(self, lane: GpuRunner) -> None:
-        """Runs in the try's own process, just before the cases."""
+    def warm_up_trials(self) -> Iterator[Trial]:
+        """Yields trials to run in the try's process before its cases. Each runs before the next is made."""
+        return iter(())
 
-    def adapts_to(self, launch: Launch) -> bool:
-        """Whether the try is to be made again in another way, and not counted."""
+    def adjust_for_retry(self, outcome: TrialOutcome) -> bool:
+        """Adjusts the condition if the try was not valid, and returns whether to repeat the try."""
         return False
 
-    def learn(self, failed: bool) -> None: ...
+    def note_result(self, failed: bool) -> None:
+        """Takes note of the result of a try that counted."""
 
     @property
-    def card(self) -> Gpu:
+    def required_gpu(self) -> Gpu:
         assert self.gpu is not None
         return self.gpu
 
     @property
     def free_bytes(self) -> int:
-        state = self.evidence.states.get(self.card.uuid)
-        return self.card.total_bytes if state is None or state.free_bytes is None else state.free_bytes
+        state = self.evidence.states.get(self.required_gpu.uuid)
+        return (
+            self.required_gpu.total_bytes if state is None or state.free_bytes is None else state.free_bytes
+        )
 
 
-class _Shared(Condition):
-    def problem(self) -> str | None:
-        return "the GPU's compute mode admits one process" if self.card.exclusive else None
-
-
-class _MemoryHeld(_Shared):
-    """Starts with too little for any handle, and then halves the gap between failure and success."""
-
-    _fails: int | None = None
-    _works: int | None = None
+class _NeedsSharedGpu(Condition):
+    """The base class of the conditions that need a second process on the GPU."""
 
     def problem(self) -> str | None:
-        if self.card.integrated:
-            return "the GPU's memory is the host's RAM, and taking it all could freeze the machine"
+        return "the GPU's compute mode allows only one process" if self.required_gpu.exclusive else None
+
+
+class _MemoryHeld(_NeedsSharedGpu):
+    """Another process holds GPU memory. Bisects to find how much free memory the cases need.
+
+    The first try leaves too little memory to create a cuDNN handle.
+    """
+
+    _failing_bytes: int | None = None
+    _passing_bytes: int | None = None
+
+    def problem(self) -> str | None:
+        if self.required_gpu.integrated:
+            return "the GPU's memory is the host's RAM, and allocating all of it could freeze the machine"
         return super().problem()
 
     @property
-    def _leave(self) -> int:
-        if self._fails is None:
-            return (self._works or self.card.process_bytes) // 4
-        return math.isqrt(self._fails * (self._works or self.free_bytes))
+    def _bytes_to_leave(self) -> int:
+        if self._failing_bytes is None:
+            return (self._passing_bytes or self.required_gpu.process_bytes) // 4
+        return math.isqrt(self._failing_bytes * (self._passing_bytes or self.free_bytes))
 
-    def applied(self, usual: Conditions) -> Conditions:
-        return replace(usual, leave_free=self._leave)
+    def apply(self, usual: Conditions) -> Conditions:
+        return replace(usual, leave_free=self._bytes_to_leave)
 
-    def learn(self, failed: bool) -> None:
+    def note_result(self, failed: bool) -> None:
         if failed:
-            self._fails = self._leave
+            self._failing_bytes = self._bytes_to_leave
         else:
-            self._works = self._leave
+            self._passing_bytes = self._bytes_to_leave
 
 
-class _Contention(_Shared):
-    _most = _SHARING_PROCESSES
+class _Contention(_NeedsSharedGpu):
+    """Several processes run the cases on the GPU at the same time."""
+
+    _max_processes = _SHARING_PROCESSES
 
     @property
     def _processes(self) -> int:
-        each = max(needed_bytes(case, self.card) for case in self.trial.cases)
-        return min(self._most, self.free_bytes // each)
+        bytes_per_process = max(needed_bytes(case, self.required_gpu) for case in self.trial.cases)
+        return min(self._max_processes, self.free_bytes // bytes_per_process)
 
     def problem(self) -> str | None:
-        return super().problem() or ("the GPU has room for one process only" if self._processes < 2 else None)
+        return super().problem() or (
+            "the GPU has enough memory for only one process" if self._processes < 2 else None
+        )
 
-    def applied(self, usual: Conditions) -> Conditions:
+    def apply(self, usual: Conditions) -> Conditions:
         return replace(usual, processes=self._processes)
 
-    def adapts_to(self, launch: Launch) -> bool:
-        """Only cuDNN knows how large a workspace each process will want."""
-        crowded = any("memory" in reason for reason in launch.refusals.values())
-        if launch.faults or not crowded or self._processes == 2:
+    def adjust_for_retry(self, outcome: TrialOutcome) -> bool:
+        """Uses one process fewer if memory ran out. The size of cuDNN's workspace is not known earlier."""
+        out_of_memory = any("memory" in reason for reason in outcome.skip_reasons.values())
+        if outcome.faults or not out_of_memory or self._processes == 2:
             return False
-        self._most = self._processes - 1
+        self._max_processes = self._processes - 1
         return True
 
 
 class _ColdCache(Condition):
-    def applied(self, usual: Conditions) -> Conditions:
+    """The driver's JIT cache is empty."""
+
+    def apply(self, usual: Conditions) -> Conditions:
         return replace(usual, setup=replace(usual.setup, empty_cache=True))
 
 
 class _Fork(Condition):
-    def applied(self, usual: Conditions) -> Conditions:
+    """The process is forked from one that has already initialized CUDA."""
+
+    def apply(self, usual: Conditions) -> Conditions:
         return replace(usual, setup=replace(usual.setup, forked=True))
 
 
 class _NoKernelImage(Condition):
-    """Only cuDNN's kernels are to go missing, so ours are PTX, unless the driver is too old for it."""
+    """The driver ignores precompiled kernels, as if cuDNN had none for this GPU.
 
-    _ours_as_ptx = True
+    stressgpu's own kernels must still run, so they are compiled to PTX, unless the driver is too old for it.
+    """
 
-    def applied(self, usual: Conditions) -> Conditions:
-        variables = (("CUDA_FORCE_PTX_JIT", "1"), *[("CUPY_COMPILE_WITH_PTX", "1")] * self._ours_as_ptx)
+    _own_kernels_as_ptx = True
+
+    def apply(self, usual: Conditions) -> Conditions:
+        variables = (
+            ("CUDA_FORCE_PTX_JIT", "1"),
+            *[("CUPY_COMPILE_WITH_PTX", "1")] * self._own_kernels_as_ptx,
+        )
         return replace(usual, setup=replace(usual.setup, variables=variables, empty_cache=True))
 
-    def adapts_to(self, launch: Launch) -> bool:
-        if not (self._ours_as_ptx and any(fault.call == OUR_OWN_KERNELS for fault in launch.faults)):
+    def adjust_for_retry(self, outcome: TrialOutcome) -> bool:
+        if not (
+            self._own_kernels_as_ptx and any(fault.call == OWN_KERNEL_LAUNCH for fault in outcome.faults)
+        ):
             return False
-        self._ours_as_ptx = False
+        self._own_kernels_as_ptx = False
         return True
 
 
 class _Hot(Condition):
-    _level: int | None = None  # the temperature that the first try reached
+    """The GPU is heated just before each try."""
+
+    _target_celsius: int | None = None  # the temperature that the first try reached
 
     @property
     def _celsius(self) -> int:
-        reading = self.evidence.timeline.track(self.card.uuid).latest
+        reading = self.evidence.timeline.track(self.required_gpu.uuid).latest
         return (reading and reading.celsius) or 0
 
-    async def prelude(self, lane: GpuRunner) -> None:
-        """Heavy checked work, until the temperature stops rising or is back near where it did."""
-        heater = product(highest_power_dtype(self.card), self.trial.cases[0].seed)
+    def warm_up_trials(self) -> Iterator[Trial]:
+        """Yields heavy checked work until the temperature stops rising, or is near that of the first try."""
+        heater = product(highest_power_dtype(self.required_gpu), self.trial.cases[0].seed)
         conditions = replace(self.trial.conditions, must_fit=False)
         heating = replace(self.trial, cases=(heater,), conditions=conditions, exact_sizes=False)
         for seconds in _HEATING_SECONDS:
             before = self._celsius
-            await lane.run(replace(heating, seconds=seconds))
-            is_level = self._celsius <= before and seconds > _HEATING_SECONDS[0]
-            if is_level or (self._level and self._celsius >= self._level - _NEAR_CELSIUS):
+            yield replace(heating, seconds=seconds)
+            stopped_rising = self._celsius <= before and seconds > _HEATING_SECONDS[0]
+            if stopped_rising or (
+                self._target_celsius and self._celsius >= self._target_celsius - _TOLERANCE_CELSIUS
+            ):
                 break
-        self._level = self._level or self._celsius
+        self._target_celsius = self._target_celsius or self._celsius
 
 
 CONDITIONS: dict[ReproCondition, type[Condition]] = {

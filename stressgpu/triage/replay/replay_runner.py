@@ -1,4 +1,4 @@
-"""Every try of one `repro`, on one GPU or on the host."""
+"""Runs all the tries of `repro` on one GPU or on the host, and records the result of each."""
 
 import itertools
 import math
@@ -13,35 +13,41 @@ from stressgpu.model.cases import Case
 from stressgpu.model.events import ReplayRan, WarningIssued, WorkIncomplete
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import Gpu
-from stressgpu.model.seeds import derive
 from stressgpu.model.trials import REPRO, Conditions, ReproCondition, Setup, Trial
+from stressgpu.run.process_strategies import with_new_seeds
 from stressgpu.run.supervisor import Supervisor
+from stressgpu.run.trial_outcome import TrialOutcome
 from stressgpu.triage.replay.conditions import CONDITIONS, Condition
-from stressgpu.triage.replay.launch import Launch, launch
-from stressgpu.triage.replay.provoked_faults import PROVOKING, is_invalid_try
+from stressgpu.triage.replay.provoked_faults import PROVOKING_CONDITIONS, invalidates_try
+from stressgpu.triage.replay.single_try import run_try
 
-_LEAST_LOOP_SECONDS, _MOST_LOOP_SECONDS = 0.25, 30.0
-_TRIES_IN_A_CHASE = 20  # where the time allows no more than that many of the longest
-_TRIES_TO_SEARCH = 10  # for a provoking condition, when only a time was given
+_MIN_LOOP_SECONDS, _MAX_LOOP_SECONDS = 0.25, 30.0
+# If only a time was given, it is divided into this many tries, within the limits above.
+_TRIES_IN_TIMED_SERIES = 20
+_DEFAULT_PROVOKING_TRIES = 10  # for a provoking condition, if only a time was given
 
 
 @dataclass(frozen=True)
 class ReplayPlan:
+    """The conditions to try, and the limits on the tries."""
+
     conditions: Sequence[ReproCondition]
     tries: int | None  # under each condition
-    seconds: float | None  # for them all. Whichever limit comes first ends a condition
+    seconds: float | None  # for all conditions together. A condition ends at the first limit that it reaches
     fail_fast: bool = False
-    kills: bool = False
-    most_processes: int = 1
+    kills: bool = False  # kill every second process during its work
+    most_processes: int = 1  # how many workers fit in the host's memory
 
 
-def _error(fault: Fault) -> str:
+def _describe_error(fault: Fault) -> str:
     if fault.call and fault.status:
         return f"{fault.call} returned {fault.status}"
     return "a wrong result" if fault.mismatch else fault.signal or fault.status or f"a {fault.kind}"
 
 
 class ReplayRunner:
+    """Runs a series of tries under each condition of the plan."""
+
     def __init__(
         self,
         supervisor: Supervisor,
@@ -62,97 +68,109 @@ class ReplayRunner:
             peer=peers[0] if to_peer and peers else None,
         )
         self._trial = Trial(workload=REPRO, cases=tuple(cases), conditions=conditions, exact_sizes=True)
-        self._not_run_anyway: set[int] | None = None  # known once a clean try has passed
+        self._skipped_when_clean: set[int] | None = None  # case indices; None until a clean try has passed
         self._stopped = False
 
     async def run(self) -> None:
         plan, clock = self._plan, self._supervisor.clock
-        until = clock() + (plan.seconds or math.inf)
+        deadline = clock() + (plan.seconds or math.inf)
         names = [name for name in CONDITIONS if name in plan.conditions and (self._gpu or name == "clean")]
-        # A fault is put down to a provocation only where the same work has passed without it.
-        if "clean" not in names and (self._gpu is None or PROVOKING.keys() & names):
-            await self._series("clean", 1, math.inf)
+        # A fault counts as provoked only if the same work has passed without the condition.
+        if "clean" not in names and (self._gpu is None or PROVOKING_CONDITIONS.keys() & names):
+            await self._run_series("clean", 1, math.inf)
         for number, name in enumerate(sorted(names, key=lambda name: name != "clean")):
-            tries = plan.tries or (_TRIES_TO_SEARCH if name in PROVOKING else None)
-            await self._series(name, tries, (until - clock()) / (len(names) - number))
+            tries = plan.tries or (_DEFAULT_PROVOKING_TRIES if name in PROVOKING_CONDITIONS else None)
+            await self._run_series(name, tries, (deadline - clock()) / (len(names) - number))
 
-    async def _series(self, name: ReproCondition, tries: int | None, seconds: float) -> None:
+    async def _run_series(self, name: ReproCondition, tries: int | None, seconds: float) -> None:
         clock, condition = self._supervisor.clock, CONDITIONS[name](self._gpu, self._trial, self._evidence)
-        if self._stopped or (name in PROVOKING and self._not_run_anyway is None):
-            why = "an earlier try failed" if self._stopped else "the cases do not pass even without it"
+        if self._stopped or (name in PROVOKING_CONDITIONS and self._skipped_when_clean is None):
+            why = (
+                "an earlier try failed"
+                if self._stopped
+                else "the cases did not pass even without this condition"
+            )
             self._supervisor.record(ReplayRan(gpu=self._uuid, condition=name, problem=why))
             return
         if problem := condition.problem():
-            self._fall_short(name, problem)
+            self._record_incomplete(name, problem)
             return
-        until, done = clock() + seconds, 0
-        chasing = tries is None and name not in PROVOKING
-        loop_seconds = min(_MOST_LOOP_SECONDS, seconds / _TRIES_IN_A_CHASE) if chasing else 0.0
+        deadline, done = clock() + seconds, 0
+        limited_by_time = tries is None and name not in PROVOKING_CONDITIONS
+        loop_seconds = min(_MAX_LOOP_SECONDS, seconds / _TRIES_IN_TIMED_SERIES) if limited_by_time else 0.0
         for number in itertools.count():
-            if self._stopped or done == tries or (done and clock() >= until):
+            if self._stopped or done == tries or (done and clock() >= deadline):
                 return
-            trial = self._trial_of(number, condition, max(_LEAST_LOOP_SECONDS, loop_seconds))
-            seen = await self._launch(name, condition, trial, killed=self._plan.kills and number % 2 == 1)
-            if condition.adapts_to(seen):
+            trial = self._trial_for_try(number, condition, max(_MIN_LOOP_SECONDS, loop_seconds))
+            outcome = await self._run_try(name, condition, trial, kill=self._plan.kills and number % 2 == 1)
+            if condition.adjust_for_retry(outcome):
                 continue
-            outcome = self._judge(name, trial, seen)
-            if outcome.problem:
-                self._fall_short(name, outcome.problem)
+            event = self._to_event(name, trial, outcome)
+            if event.problem:
+                self._record_incomplete(name, event.problem)
                 return
-            condition.learn(failed=outcome.error is not None)
-            self._supervisor.record(outcome)
+            condition.note_result(failed=event.error is not None)
+            self._supervisor.record(event)
             done += 1
 
-    def _trial_of(self, number: int, condition: Condition, seconds: float) -> Trial:
-        """Every other try has the cases' own inputs, and the rest have new ones."""
-        trial = replace(self._trial, seconds=seconds, conditions=condition.applied(self._trial.conditions))
-        if number % 2 == 0:
-            return trial
-        return replace(
-            trial, cases=tuple(replace(case, seed=derive(case.seed, number)) for case in trial.cases)
-        )
+    def _trial_for_try(self, number: int, condition: Condition, seconds: float) -> Trial:
+        """Returns the trial for one try. Even tries use the cases' own inputs, and odd tries use new ones."""
+        trial = replace(self._trial, seconds=seconds, conditions=condition.apply(self._trial.conditions))
+        return with_new_seeds(trial, number) if number % 2 else trial
 
-    async def _launch(self, name: ReproCondition, condition: Condition, trial: Trial, killed: bool) -> Launch:
+    async def _run_try(
+        self, name: ReproCondition, condition: Condition, trial: Trial, kill: bool
+    ) -> TrialOutcome:
         with tempfile.TemporaryDirectory(prefix="stressgpu-cache-", ignore_cleanup_errors=True) as cache:
             own_cache = {"CUDA_CACHE_PATH": cache} if name == "cold-cache" else {}
             supervisor = self._supervisor.with_variables(own_cache)
-            return await launch(
-                supervisor, self._gpu, trial, name, self._plan.most_processes, condition.prelude, killed
+            return await run_try(
+                supervisor,
+                self._gpu,
+                trial,
+                name,
+                self._plan.most_processes,
+                condition.warm_up_trials(),
+                kill,
             )
 
-    def _judge(self, name: ReproCondition, trial: Trial, seen: Launch) -> ReplayRan:
-        outcome = ReplayRan(gpu=self._uuid, condition=name, free_bytes=trial.conditions.leave_free)
-        if real := [fault for fault in seen.faults if not fault.provoked]:
-            self._stopped = self._plan.fail_fast or any(fault.topic == "unkillable" for fault in real)
-            return replace(outcome, error=_error(real[0]))
-        if context_lost := [fault for fault in seen.faults if is_invalid_try(fault, name)]:
-            why = "the driver took too long over compiling" if context_lost[0].kind == "hang" else None
-            return replace(outcome, problem=why or f"stressgpu's own kernels gave {context_lost[0].status}")
-        if seen.faults:
-            return replace(outcome, error=_error(seen.faults[0]), provoked=True)
-        not_run = seen.not_run(trial)
-        if name in PROVOKING and (refused := not_run.keys() - (self._not_run_anyway or set())):
-            return replace(outcome, error=not_run[min(refused)], provoked=True)
-        if None in seen.refusals or not seen.checked_calls:
-            return replace(outcome, problem=seen.skip_reason)
-        if name not in PROVOKING:
-            self._say_what_was_not_run(trial, not_run)
+    def _to_event(self, name: ReproCondition, trial: Trial, outcome: TrialOutcome) -> ReplayRan:
+        """Returns the event for one try: a pass, an error, or a problem that keeps it from counting."""
+        event = ReplayRan(gpu=self._uuid, condition=name, free_bytes=trial.conditions.leave_free)
+        if unprovoked := [fault for fault in outcome.faults if not fault.provoked]:
+            self._stopped = self._plan.fail_fast or any(fault.topic == "unkillable" for fault in unprovoked)
+            return replace(event, error=_describe_error(unprovoked[0]))
+        if side_effects := [fault for fault in outcome.faults if invalidates_try(fault, name)]:
+            why = "the driver took too long to compile kernels" if side_effects[0].kind == "hang" else None
+            return replace(
+                event, problem=why or f"stressgpu's own kernels failed with {side_effects[0].status}"
+            )
+        if outcome.faults:
+            return replace(event, error=_describe_error(outcome.faults[0]), provoked=True)
+        reasons = outcome.skip_reasons
+        not_run = {
+            index: reasons[case.label] for index, case in enumerate(trial.cases) if case.label in reasons
+        }
+        if name in PROVOKING_CONDITIONS and (refused := not_run.keys() - (self._skipped_when_clean or set())):
+            return replace(event, error=not_run[min(refused)], provoked=True)
+        if None in reasons or not outcome.checked_calls:
+            return replace(event, problem=outcome.skip_reason)
+        if name not in PROVOKING_CONDITIONS:
+            self._record_cases_not_run(trial, not_run)
         if name == "clean":
-            self._not_run_anyway = set(not_run)
-        return outcome
+            self._skipped_when_clean = set(not_run)
+        return event
 
-    def _say_what_was_not_run(self, trial: Trial, reasons: dict[int, str]) -> None:
-        step = "Deal with that, or name the cuDNN that your program uses with `--cudnn`."
+    def _record_cases_not_run(self, trial: Trial, reasons: dict[int, str]) -> None:
+        step = "Fix that problem, or use `--cudnn` to select the cuDNN that your program uses."
         for number, reason in reasons.items():
-            # The first is the one that failed for the user, so nothing is ruled out without it.
-            said, message = (
-                WarningIssued if number else WorkIncomplete,
-                f"{trial.cases[number].label} was not run: {reason}.",
-            )
-            self._supervisor.record(said(gpu=self._uuid, message=message, next_step=step))
+            # The first case is the one that failed for the user, so the run cannot pass without it.
+            event_type = WarningIssued if number else WorkIncomplete
+            message = f"{trial.cases[number].label} was not run: {reason}."
+            self._supervisor.record(event_type(gpu=self._uuid, message=message, next_step=step))
 
-    def _fall_short(self, name: ReproCondition, problem: str) -> None:
+    def _record_incomplete(self, name: ReproCondition, problem: str) -> None:
         self._supervisor.record(ReplayRan(gpu=self._uuid, condition=name, problem=problem))
-        message = f"The tries under `{name}` could not be made: {problem}."
-        step = "Deal with that, and run again."
+        message = f"The tries under `{name}` could not be run: {problem}."
+        step = "Fix that problem, and run again."
         self._supervisor.record(WorkIncomplete(gpu=self._uuid, message=message, next_step=step))

@@ -1,4 +1,4 @@
-"""A burn fills its time, or says that it could not. Lanes and the clock are fakes, so no time passes."""
+"""A burn fills its time, or says that it could not. The workers and the clock are fakes."""
 
 import asyncio
 from collections import Counter
@@ -7,14 +7,14 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from stressgpu.model.events import Skipped, WorkIncomplete
+from stressgpu.model.events import Skipped, WorkDone, WorkIncomplete
 from stressgpu.model.machine import GIB, MIB
 from stressgpu.run import schedule
-from stressgpu.run.gpu_runner import GpuRunner
 from stressgpu.run.schedule import BurnPlan, Schedule
-from stressgpu.run.worker_slot import GaveUpError
+from stressgpu.run.trial_outcome import TrialOutcome
+from stressgpu.run.trial_runner import TrialRunner
 from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS, conv, gemm, pcie
-from tests.support.event_builders import card
+from tests.support.event_builders import card, worked
 
 ONE_GPU = (card(),)
 TRIAGE_SECONDS = 300
@@ -22,35 +22,49 @@ TRIAGE_SECONDS = 300
 
 @pytest.fixture
 def burn(monkeypatch):
-    def run(works, workloads=(gemm.WORKLOAD,), gpus=ONE_GPU, host=(), pause=lambda seen: False):
+    def run(works, workloads=(gemm.WORKLOAD,), gpus=ONE_GPU, host=(), pause=lambda seen: False, dead=()):
         """`works` is given the GPU and the time, and says whether a trial can do anything."""
         seen = SimpleNamespace(now=0.0, busy=Counter(), events=[], trials=[], pauses=[], on_host=[])
-        supervisor = SimpleNamespace(
-            clock=lambda: seen.now, worker_bytes=MIB, checked_calls=Counter(), record=seen.events.append
-        )
-        supervisor.branch, supervisor.end_all = lambda: supervisor, AsyncMock()
-        give_way = asyncio.sleep
+
+        def record_all_but_work(event):
+            if not isinstance(event, WorkDone):
+                seen.events.append(event)
+
+        def fake_supervisor(record):
+            return SimpleNamespace(
+                clock=lambda: seen.now,
+                worker_bytes=MIB,
+                record=record,
+                branch=fake_supervisor,
+                end_all=AsyncMock(),
+            )
+
+        supervisor = fake_supervisor(record_all_but_work)
+        real_sleep = asyncio.sleep
 
         async def sleep(seconds):
             seen.now += seconds
-            await give_way(0)
+            await real_sleep(0)
 
-        async def run_trial(lane, trial):
-            if lane.gpu is None:
+        async def run_trial(runner, trial):
+            if runner.gpu is None:
                 seen.on_host.append(trial)
                 await asyncio.Event().wait()
-            if works(lane.uuid, seen.now):
+            if runner.uuid in dead:
+                return TrialOutcome(gave_up=True)
+            if works(runner.uuid, seen.now):
                 seen.trials.append(trial)
                 seen.busy[trial.workload] += trial.seconds
-                supervisor.checked_calls[lane.uuid] += 1
+                runner._on_event(worked(runner.uuid, trial.workload))
                 await sleep(trial.seconds)
+            return TrialOutcome()
 
-        monkeypatch.setattr(GpuRunner, "run", run_trial)
+        monkeypatch.setattr(TrialRunner, "run", run_trial)
         monkeypatch.setattr(schedule.asyncio, "sleep", sleep)
-        timetable = Schedule(supervisor, BurnPlan(workloads, host, 1800, 1, 4, 0.95), gpus)
-        while not timetable.finished:
-            asyncio.run(timetable.run(pause=lambda: pause(seen)))
-            if not timetable.finished:
+        burn_schedule = Schedule(supervisor, BurnPlan(workloads, host, 1800, 1, 4, 0.95), gpus)
+        while not burn_schedule.finished:
+            asyncio.run(burn_schedule.run(pause=lambda: pause(seen)))
+            if not burn_schedule.finished:
                 seen.pauses.append(seen.now)
                 seen.now += TRIAGE_SECONDS
         return seen
@@ -89,13 +103,13 @@ def test_a_pause_falls_between_rounds_and_takes_none_of_the_burns_time(burn):
     assert len({trial.cases for trial in seen.trials}) == len(seen.trials) == 7
 
 
-def test_a_brief_shortage_costs_only_its_own_time(burn):
+def test_work_continues_after_a_brief_memory_shortage(burn):
     seen = burn(lambda _, now: not 256 < now < 262)
     assert seen.busy["gemm"] > 1790 and seen.now == pytest.approx(1800)
     assert seen.events == []
 
 
-def test_a_shortage_that_lasts_forbids_a_pass(burn):
+def test_a_long_memory_shortage_makes_the_run_incomplete(burn):
     assert [type(event) for event in burn(lambda _, now: now < 500).events] == [WorkIncomplete]
 
 
@@ -104,12 +118,8 @@ def test_when_no_gpu_can_work_the_run_ends_at_once_without_waiting_for_the_host(
     assert (seen.now, [type(event) for event in seen.events]) == (0, [WorkIncomplete])
 
 
-def test_a_gpu_carries_on_without_its_dead_peer(burn):
-    def works(uuid, _):
-        if uuid == "GPU-1":
-            raise GaveUpError
-        return True
-
-    seen = burn(works, (pcie.WORKLOAD,), (card(0, peers=("GPU-1",)), card(1, peers=("GPU-0",))))
+def test_a_gpu_continues_without_its_dead_peer(burn):
+    gpus = (card(0, peers=("GPU-1",)), card(1, peers=("GPU-0",)))
+    seen = burn(lambda *_: True, (pcie.WORKLOAD,), gpus, dead=["GPU-1"])
     assert seen.busy["pcie"] > 1600 and not any(trial.conditions.peer for trial in seen.trials)
     assert {type(event) for event in seen.events} == {Skipped}

@@ -1,4 +1,4 @@
-"""Finding what a reproducer needs, building it, and reading what it does."""
+"""Finding what a reproducer needs, building it, and reading its result."""
 
 import asyncio
 import os
@@ -71,7 +71,7 @@ def options(root, home, major, pinned=True):
     ],
     ids=["cu12 wheels", "cu13 wheels", "conda", "system"],
 )
-def test_the_nearest_parts_of_the_right_cuda_are_chosen(folders, major, wanted, tmp_path):
+def test_the_nearest_headers_and_libraries_of_the_right_cuda_are_chosen(folders, major, wanted, tmp_path):
     eight = {"include/cudnn.h": "", "include/cudnn_version.h": "#define CUDNN_MAJOR 8"}
     lay_out(tmp_path, folders | {"usr/local/cuda": runtime(13) | CRT | eight})
     home = next(iter(folders))
@@ -93,7 +93,7 @@ def test_a_missing_part_is_named_with_its_wheel(files, wheel, tmp_path):
         options(tmp_path, "prefix", 12)
 
 
-def trying(folder, machine=None, seconds=120, fault=None):
+def build_and_run(folder, machine=None, seconds=120, fault=None):
     supervisor = Supervisor(machine or RealSpec(installed_copies()[0]), print, str(folder))
     described = reproducer(HANDLE_TEST_CONV, fault or mismatch(gpu="GPU-absent"))
     (file := folder / "01 a,b.cpp").write_text(source(described, False, None))
@@ -108,18 +108,18 @@ def program(tmp_path, monkeypatch):
         (tmp_path / "program").write_text(f"#!/bin/sh\n{text}\n")
         (tmp_path / "cxx").write_text(f"install {tmp_path}/program reproducer")
         monkeypatch.setenv("CXX", f"sh {tmp_path}/cxx")
-        monkeypatch.setattr(compile_and_run, "_CUDA_OF_CUDNN", "print(12000)")
+        monkeypatch.setattr(compile_and_run, "_PRINT_CUDA_VERSION", "print(12000)")
         monkeypatch.setattr(cpp_toolchain, "options", lambda *_: [])
 
     return write
 
 
-def test_it_builds_with_the_real_cudnn_and_no_other_stands_in(tmp_path, monkeypatch):
+def test_it_builds_with_the_real_cudnn_and_ignores_others_on_the_loader_path(tmp_path, monkeypatch):
     for name in ("libcudnn.so.9", "libcudnn_graph.so.9", "libcudart.so.12", "libcudart.so.13"):
         (tmp_path / name).write_text("loading this would fail")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}")
     monkeypatch.setattr(compile_and_run, "FLAGS", [flag for flag in compile_and_run.FLAGS if flag != "-O3"])
-    tried = asyncio.run(trying(tmp_path))
+    tried = asyncio.run(build_and_run(tmp_path))
     assert tried.outcome == "not-run"
     assert tried.detail.startswith("COULD NOT RUN: there is no usable GPU")
 
@@ -131,26 +131,26 @@ def test_it_builds_with_the_real_cudnn_and_no_other_stands_in(tmp_path, monkeypa
         ("echo 'NO FAULT: all well'", "no-fault", "NO FAULT: all well"),
         ("echo 'OTHER FAULT: a crash'; exit 20", "other-fault", "OTHER FAULT: a crash"),
         ("echo 'loaded /a/libcudnn_ops.so.9'; echo 'NO FAULT: no'", "not-run", "/a/libcudnn_ops.so.9"),
-        ("exit 0", "not-run", "status 0 and no outcome"),
-        (r"printf 'bad \377'; exit 10", "not-run", "status 10 and no outcome: bad"),
+        ("exit 0", "not-run", "status 0 and printed no result"),
+        (r"printf 'bad \377'; exit 10", "not-run", "status 10 and printed no result: bad"),
     ],
 )
-def test_the_outcome_is_the_files_own_word(script, outcome, detail, program, tmp_path):
+def test_the_outcome_comes_from_the_programs_status_and_output(script, outcome, detail, program, tmp_path):
     program(script)
     fault = mismatch(gpu="GPU-1", conditions=Conditions(setup=Setup(variables=(("A", "b"),))))
-    tried = asyncio.run(trying(tmp_path, fault=fault))
+    tried = asyncio.run(build_and_run(tmp_path, fault=fault))
     assert (tried.outcome, detail in tried.detail) == (outcome, True)
     assert replace(tried, outcome="not-run", detail="") == reproducer(HANDLE_TEST_CONV, fault)
 
 
-def test_what_cannot_be_built_says_why(program, tmp_path, monkeypatch):
-    assert "SIMULATED" in asyncio.run(trying(tmp_path, SimulatedSpec("healthy", 0, 0))).detail
-    assert "no cuDNN" in asyncio.run(trying(tmp_path, RealSpec(None))).detail
+def test_a_failed_build_gives_its_reason(program, tmp_path, monkeypatch):
+    assert "SIMULATED" in asyncio.run(build_and_run(tmp_path, SimulatedSpec("healthy", 0, 0))).detail
+    assert "no cuDNN" in asyncio.run(build_and_run(tmp_path, RealSpec(None))).detail
     program("")
     (tmp_path / "cxx").write_text("echo 'In file'; echo '01.cpp: error: no'; exit 1")
-    assert asyncio.run(trying(tmp_path)).detail == "it would not build: 01.cpp: error: no"
+    assert asyncio.run(build_and_run(tmp_path)).detail == "the build failed: 01.cpp: error: no"
     monkeypatch.setenv("CXX", "no-such-compiler")
-    assert "no-such-compiler" in asyncio.run(trying(tmp_path)).detail
+    assert "no-such-compiler" in asyncio.run(build_and_run(tmp_path)).detail
 
 
 def has_ended(record):
@@ -166,11 +166,14 @@ def test_no_process_is_left_behind(ending, program, tmp_path, monkeypatch):
     program(f"sleep 60 & echo $! > {record}.new; mv {record}.new {record}; wait")
     if ending == "time":
         monkeypatch.setattr("stressgpu.run.clock.AwakeClock.__call__", lambda _: 1000 * record.exists())
-        assert asyncio.run(trying(tmp_path)).detail == "the time was up while it ran"
+        assert (
+            asyncio.run(build_and_run(tmp_path)).detail
+            == "the time limit was reached while the program was running"
+        )
     else:
 
         async def cancel():
-            task = asyncio.create_task(trying(tmp_path))
+            task = asyncio.create_task(build_and_run(tmp_path))
             while not record.exists():
                 await asyncio.sleep(0.01)
             task.cancel()
@@ -192,7 +195,7 @@ def test_a_program_dies_with_the_process_that_started_it(tmp_path):
     record = tmp_path / "child"
     starter = 'exec 2>&-; "$0" -c "$1" $$ sh -c "echo \\$\\$ > $2.new; mv $2.new $2; exec sleep 60" & wait'
     with subprocess.Popen(
-        ["sh", "-c", starter, sys.executable, compile_and_run._TIED_TO_PARENT, record]
+        ["sh", "-c", starter, sys.executable, compile_and_run._DIE_WITH_PARENT, record]
     ) as parent:
         assert eventually(Path(record).exists)
         parent.kill()

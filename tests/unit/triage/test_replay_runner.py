@@ -1,4 +1,4 @@
-"""How `repro` orders and judges its tries, with made-up launches in place of processes."""
+"""How `repro` orders and judges its tries, with fake outcomes in place of processes."""
 
 import asyncio
 import gc
@@ -14,8 +14,8 @@ from stressgpu.model.events import TelemetrySample, WarningIssued, WorkIncomplet
 from stressgpu.model.faults import Fault, Mismatch
 from stressgpu.model.machine import GIB, MIB
 from stressgpu.model.trials import Conditions
+from stressgpu.run.trial_outcome import TrialOutcome
 from stressgpu.triage.replay import replay_runner, size_limits
-from stressgpu.triage.replay.launch import Launch
 from stressgpu.triage.replay.provoked_faults import is_provoked
 from stressgpu.triage.replay.replay_runner import ReplayPlan, ReplayRunner
 from stressgpu.workloads.network_layers import convolution, first_convolution, first_lstm
@@ -30,15 +30,15 @@ OURS_FAILED = replace(FAILED, call="cuLaunchKernel")
 
 
 class Machine:
-    """`world` gives the launch that comes of a trial, or None for a faultless one. Each takes 10 s."""
+    """A fake supervisor. `behaviour` returns a trial's outcome, or None for a pass. Each try takes 10 s."""
 
     def __init__(
-        self, monkeypatch, world, under, tries=4, seconds=None, gpu=None, cases=(NAMED, LSTM), **plan
+        self, monkeypatch, behaviour, under, tries=4, seconds=None, gpu=None, cases=(NAMED, LSTM), **plan
     ):
         gpu = gpu or card()
         self.evidence = evidence_of(journal(gpus=[gpu], end=None))
-        self.events, self.launches, self.heating, self._world = [], [], [], world
-        monkeypatch.setattr(replay_runner, "launch", self._launch)
+        self.events, self.launches, self.heating, self._behaviour = [], [], [], behaviour
+        monkeypatch.setattr(replay_runner, "run_try", self._run_try)
         asyncio.run(
             ReplayRunner(self, self.evidence, gpu, cases, ReplayPlan(under, tries, seconds, **plan)).run()
         )
@@ -56,37 +56,35 @@ class Machine:
     def with_variables(self, variables):
         return variables
 
-    async def run(self, heater):
-        self.heating.append(heater.seconds)
-        self._heat(3 * int(heater.seconds))
-
     def _heat(self, degrees):
         self.celsius = max(50, min(80, self.celsius + degrees))
         self.evidence.add(TelemetrySample(gpu="GPU-0", celsius=self.celsius, time=self.evidence.last_time))
 
-    async def _launch(self, variables, gpu, trial, name, most_processes, prelude, killed):
+    async def _run_try(self, variables, gpu, trial, name, most_processes, warm_up_trials, killed):
         self._heat(-20)
-        await prelude(self)
+        for heater in warm_up_trials:
+            self.heating.append(heater.seconds)
+            self._heat(3 * int(heater.seconds))
         self.launches.append(SimpleNamespace(trial=trial, name=name, variables=variables, killed=killed))
-        seen = self._world(trial) or Launch(checked_calls=1)
-        faults = (replace(fault, conditions=trial.conditions) for fault in seen.faults)
-        seen.faults = [replace(fault, provoked=is_provoked(fault, name, gpu)) for fault in faults]
-        return seen
+        outcome = self._behaviour(trial) or TrialOutcome(checked_calls=1)
+        faults = (replace(fault, conditions=trial.conditions) for fault in outcome.faults)
+        outcome.faults = [replace(fault, provoked=is_provoked(fault, name, gpu)) for fault in faults]
+        return outcome
 
-    def said(self, kind):
+    def messages(self, kind):
         return list(dict.fromkeys(event.message for event in self.events if isinstance(event, kind)))
 
 
-def sound(trial):
+def always_passes(trial):
     return None
 
 
 @pytest.mark.parametrize("needed", [100 * MIB, 570 * MIB, 900 * MIB])
-def test_memory_held_closes_in_on_the_threshold_after_one_clean_try(monkeypatch, needed):
-    def world(trial):
-        return Launch([NO_HANDLE]) if (trial.conditions.leave_free or needed) < needed else None
+def test_memory_held_finds_the_threshold_after_one_clean_try(monkeypatch, needed):
+    def behaviour(trial):
+        return TrialOutcome([NO_HANDLE]) if (trial.conditions.leave_free or needed) < needed else None
 
-    machine = Machine(monkeypatch, world, ["memory-held"], tries=10)
+    machine = Machine(monkeypatch, behaviour, ["memory-held"], tries=10)
     row = machine.rows["memory-held"]
     assert (machine.launches[0].name, machine.rows["clean"].tries, row.tries, row.provoked) == (
         "clean",
@@ -98,7 +96,7 @@ def test_memory_held_closes_in_on_the_threshold_after_one_clean_try(monkeypatch,
 
 
 def test_nothing_is_provoked_on_a_machine_that_fails_anyway(monkeypatch):
-    machine = Machine(monkeypatch, lambda _: Launch([NO_HANDLE]), ["fork", "memory-held"])
+    machine = Machine(monkeypatch, lambda _: TrialOutcome([NO_HANDLE]), ["fork", "memory-held"])
     assert [(row.tries, row.failures, row.provoked) for row in machine.rows.values()] == [
         (1, 1, False),
         (0, 0, False),
@@ -127,73 +125,79 @@ def test_nothing_is_provoked_on_a_machine_that_fails_anyway(monkeypatch):
         *((NO_HANDLE, condition, False) for condition in ("clean", "contention", "cold-cache", "hot")),
     ],
 )
-def test_a_condition_excuses_only_the_faults_that_it_causes(fault, condition, provoked):
+def test_only_the_faults_that_a_condition_causes_count_as_provoked(fault, condition, provoked):
     assert is_provoked(fault, condition, card()) is provoked
 
 
 @pytest.mark.parametrize(("as_cubin", "tries", "launches"), [(FAILED, 4, 6), (OURS_FAILED, 0, 3)])
-def test_our_own_kernels_going_missing_is_no_try(monkeypatch, as_cubin, tries, launches):
-    def world(trial):
+def test_a_try_does_not_count_if_our_own_kernels_cannot_load(monkeypatch, as_cubin, tries, launches):
+    def behaviour(trial):
         variables = dict(trial.conditions.setup.variables)
         return (
-            Launch([OURS_FAILED if "CUPY_COMPILE_WITH_PTX" in variables else as_cubin]) if variables else None
+            TrialOutcome([OURS_FAILED if "CUPY_COMPILE_WITH_PTX" in variables else as_cubin])
+            if variables
+            else None
         )
 
-    machine = Machine(monkeypatch, world, ["no-kernel-image"])
+    machine = Machine(monkeypatch, behaviour, ["no-kernel-image"])
     assert (machine.rows["no-kernel-image"].failures, len(machine.launches)) == (tries, launches)
-    assert bool(machine.said(WorkIncomplete)) == (not tries)
+    assert bool(machine.messages(WorkIncomplete)) == (not tries)
 
 
 def test_contention_falls_back_to_as_many_processes_as_have_room_for_their_workspace(monkeypatch):
-    crowded = Launch(checked_calls=1, refusals={NAMED.label: "its workspace does not fit in the free memory"})
+    crowded = TrialOutcome(
+        checked_calls=1, skip_reasons={NAMED.label: "its workspace does not fit in the free memory"}
+    )
     machine = Machine(
         monkeypatch, lambda trial: crowded if trial.conditions.processes > 3 else None, ["contention"]
     )
     assert [each.trial.conditions.processes for each in machine.launches] == [4, 3, 3, 3, 3]
-    assert (machine.rows["contention"].tries, machine.said(WorkIncomplete)) == (4, [])
+    assert (machine.rows["contention"].tries, machine.messages(WorkIncomplete)) == (4, [])
 
 
-def test_a_case_that_held_memory_leaves_no_room_for_is_a_failure_of_the_search(monkeypatch):
-    def world(trial):
+def test_a_case_that_is_skipped_because_memory_is_held_counts_as_a_provoked_failure(monkeypatch):
+    def behaviour(trial):
         short = (trial.conditions.leave_free or 9 * GIB) < 9 * GIB
-        return Launch(checked_calls=1, refusals={LSTM.label: "no room"}) if short else None
+        return TrialOutcome(checked_calls=1, skip_reasons={LSTM.label: "no room"}) if short else None
 
-    row = Machine(monkeypatch, world, ["memory-held"], tries=8).rows["memory-held"]
+    row = Machine(monkeypatch, behaviour, ["memory-held"], tries=8).rows["memory-held"]
     assert row.provoked and row.fails_with_free_bytes < 9 * GIB <= row.works_with_free_bytes
 
 
 def test_the_first_case_not_running_forbids_a_pass_and_a_later_one_is_a_warning(monkeypatch):
-    def world(trial):
-        return Launch(checked_calls=1, refusals={LSTM.label: "no"})
+    def behaviour(trial):
+        return TrialOutcome(checked_calls=1, skip_reasons={LSTM.label: "no"})
 
     later, first = (
-        Machine(monkeypatch, world, ["clean"], cases=cases) for cases in [(NAMED, LSTM), (LSTM, NAMED)]
+        Machine(monkeypatch, behaviour, ["clean"], cases=cases) for cases in [(NAMED, LSTM), (LSTM, NAMED)]
     )
-    assert later.said(WarningIssued) == first.said(WorkIncomplete) == [f"{LSTM.label} was not run: no."]
-    assert later.said(WorkIncomplete) == []
+    assert (
+        later.messages(WarningIssued) == first.messages(WorkIncomplete) == [f"{LSTM.label} was not run: no."]
+    )
+    assert later.messages(WorkIncomplete) == []
 
 
 def test_a_try_that_checked_nothing_is_not_counted(monkeypatch):
-    machine = Machine(monkeypatch, lambda _: Launch(refusals={None: "no room"}), ["clean"])
+    machine = Machine(monkeypatch, lambda _: TrialOutcome(skip_reasons={None: "no room"}), ["clean"])
     assert (machine.rows["clean"].tries, len(machine.launches)) == (0, 1)
-    assert machine.said(WorkIncomplete) == ["The tries under `clean` could not be made: no room."]
+    assert machine.messages(WorkIncomplete) == ["The tries under `clean` could not be run: no room."]
 
 
 @pytest.mark.parametrize("gpu", [card(exclusive=True), card(total_bytes=GIB)])
 def test_a_gpu_that_cannot_be_shared_leaves_the_run_incomplete(monkeypatch, gpu):
-    machine = Machine(monkeypatch, sound, ["contention"], gpu=gpu)
-    assert (machine.launches, len(machine.said(WorkIncomplete))) == ([], 1)
+    machine = Machine(monkeypatch, always_passes, ["contention"], gpu=gpu)
+    assert (machine.launches, len(machine.messages(WorkIncomplete))) == ([], 1)
 
 
-def test_memory_is_not_held_where_it_is_the_hosts(monkeypatch):
-    machine = Machine(monkeypatch, sound, ["memory-held"], gpu=card(integrated=True))
-    [reason] = machine.said(WorkIncomplete)
+def test_memory_is_not_held_on_an_integrated_gpu(monkeypatch):
+    machine = Machine(monkeypatch, always_passes, ["memory-held"], gpu=card(integrated=True))
+    [reason] = machine.messages(WorkIncomplete)
     assert [launch.trial.conditions.leave_free for launch in machine.launches] == [None]
     assert "the host's RAM" in reason
 
 
 def test_minutes_are_shared_among_conditions_and_each_try_loops_for_longer(monkeypatch):
-    machine = Machine(monkeypatch, sound, ["contention", "clean"], tries=None, seconds=400)
+    machine = Machine(monkeypatch, always_passes, ["contention", "clean"], tries=None, seconds=400)
     assert [(row.condition, row.tries) for row in machine.rows.values()] == [
         ("clean", 20),
         ("contention", 20),
@@ -203,12 +207,12 @@ def test_minutes_are_shared_among_conditions_and_each_try_loops_for_longer(monke
 
 
 def test_fail_fast_ends_every_series(monkeypatch):
-    machine = Machine(monkeypatch, lambda _: Launch([FAILED]), ["clean", "hot"], fail_fast=True)
+    machine = Machine(monkeypatch, lambda _: TrialOutcome([FAILED]), ["clean", "hot"], fail_fast=True)
     assert [row.tries for row in machine.rows.values()] == [1, 0]
 
 
 def test_tries_alternate_in_their_inputs_and_their_end_and_each_has_its_own_cache(monkeypatch):
-    launches = Machine(monkeypatch, sound, ["cold-cache"], kills=True).launches
+    launches = Machine(monkeypatch, always_passes, ["cold-cache"], kills=True).launches
     assert [(each.trial.cases[0].seed == 1, each.killed) for each in launches] == [
         (True, False),
         (False, True),
@@ -216,8 +220,8 @@ def test_tries_alternate_in_their_inputs_and_their_end_and_each_has_its_own_cach
     assert len({each.variables["CUDA_CACHE_PATH"] for each in launches}) == 4
 
 
-def test_heating_goes_on_until_the_temperature_is_level_and_later_until_it_is_back_there(monkeypatch):
-    assert Machine(monkeypatch, sound, ["hot"], tries=2).heating == [1, 2, 4, 8, 16, 1, 2, 4]
+def test_heating_lasts_until_the_temperature_stops_rising_or_reaches_the_first_trys(monkeypatch):
+    assert Machine(monkeypatch, always_passes, ["hot"], tries=2).heating == [1, 2, 4, 8, 16, 1, 2, 4]
 
 
 @pytest.mark.parametrize(
@@ -243,7 +247,7 @@ def test_a_very_long_sum_is_refused_where_a_watchdog_would_end_its_check_and_els
     assert size_limits.why_too_large(case, card()) is None and size_limits.reference_seconds(case) > 30
 
 
-def test_tf32_runs_as_fp32_on_a_card_that_has_none():
+def test_tf32_runs_as_fp32_on_a_gpu_without_tf32():
     case = replace(LSTM, dtype="tf32")
     assert [size_limits.as_run_on(card(capability=n), case, False).dtype for n in (75, 80)] == [
         "fp32",
