@@ -1,4 +1,21 @@
-"""Stress NVIDIA GPUs through cuDNN and check every result. Only the names in `__all__` are public."""
+"""Stress NVIDIA GPUs through cuDNN, and check every result.
+
+    import stressgpu
+
+    report = stressgpu.burn(minutes=5)
+    print(report.verdict)
+    for finding in report.findings:
+        print(finding.cause, finding.next_step)
+
+`burn`, `doctor`, `repro` and `explain` run the commands of the same names, and return a `Report`. The report
+has one attribute for each key of report.json, and `exit_code`. Its `verdict` is "pass", "hardware",
+"software", "inconclusive" or "incomplete". A fault does not raise an exception, so check the verdict.
+
+The work runs in child processes. You can therefore call these functions from a thread, a notebook or a
+program that uses CUDA. After a KeyboardInterrupt, the run writes its reports before the exception is raised.
+
+Only the names in `__all__` are public.
+"""
 
 from pkgutil import extend_path
 from typing import TYPE_CHECKING
@@ -15,7 +32,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Every worker imports this package, and none needs the API."""
+        """Imports the API on first use, because every worker imports this package and none needs the API."""
         if name not in __all__:
             raise AttributeError(f"module 'stressgpu' has no attribute {name!r}")
         import stressgpu._api

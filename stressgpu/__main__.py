@@ -1,4 +1,4 @@
-"""`python -m stressgpu`."""
+"""The entry point of `python -m stressgpu`."""
 
 from stressgpu.cli import main
 

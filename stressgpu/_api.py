@@ -1,4 +1,7 @@
-"""The Python API. Each call runs the command in a child, so the caller's signals and CUDA are left alone."""
+"""The Python API. Each call runs its command in a child process.
+
+The caller's signal handlers and CUDA state are therefore not changed.
+"""
 
 import os
 import subprocess
@@ -9,17 +12,16 @@ from typing import IO
 
 import msgspec
 
-from stressgpu.model.errors import UsageError
+from stressgpu.model.errors import USAGE_EXIT_CODE, UsageError
 from stressgpu.model.report import Report
 
 _Path = str | os.PathLike[str]
 _Names = str | Iterable[str | int]
 
-_WRONG_CALL = 2
 _SWITCHES, _MAY_BE_EMPTY = ("fail_fast", "strict", "dry_run"), ("skip", "under")
-_LONGEST_WORD = 30_000  # Linux passes on 128 KiB
+_MAX_ARGUMENT_LENGTH = 30_000  # characters; Linux limits one argument to 128 KiB
 # The child inherits the signals that its caller ignores or blocks, and SIGTERM must be able to stop it.
-_CHILD = """
+_CHILD_PROGRAM = """
 import signal, sys
 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
@@ -48,7 +50,36 @@ def burn(
     simulate: str | None = None,
     quiet: bool = False,
 ) -> Report:
-    """Stresses every GPU and the host, checks every result, and finds the cause of what fails."""
+    """Stresses every GPU and the host, checks every result, and finds the cause of any failure.
+
+    Save your work first: the `pulse` workload can reboot a machine that has a weak power supply.
+
+    Args:
+        minutes: How long to run. Every workload runs at least once, so a very short burn takes longer.
+        workloads: Run only these workloads: a list, or names separated by commas. Default: all.
+            `stressgpu burn -h` lists the names.
+        skip: Do not run these workloads.
+        procs: The number of processes that share each GPU in the `contention` workload. Default: 4.
+        memory: The percentage of each GPU's free memory to test, such as 50 or "50%". Default: 95.
+        fail_fast: At the first fault, look for its cause, and then stop unless the cause is software.
+        triage_minutes: The time limit for the experiments that find the cause of a fault. Default: 5.
+        expect_gpus: If fewer GPUs than this are found, the run does not pass.
+        strict: If there are warnings, give the verdict "inconclusive" instead of "pass".
+        out: The run folder, for the journal and the reports. Default: a new folder under stressgpu-runs/.
+        gpus: The GPUs to use: indices as nvidia-smi shows them, or UUIDs. Default: all visible GPUs.
+        seed: The seed for random inputs and shapes. Default: random.
+        cudnn: The cuDNN 9 to test: the library file, its folder, or a virtual or conda environment.
+            Default: the cuDNN in stressgpu's own environment.
+        simulate: Use simulated GPUs with this scenario, such as "healthy" or "gpu-memory-fault".
+        quiet: Do not print the progress and the summary to `sys.stderr`.
+
+    Returns:
+        The report. A fault does not raise an exception, so check `report.verdict`.
+
+    Raises:
+        UsageError: An argument is invalid, or a file cannot be read or written.
+        RuntimeError: stressgpu itself failed.
+    """
     return _run("burn", **locals())
 
 
@@ -61,7 +92,27 @@ def doctor(
     simulate: str | None = None,
     quiet: bool = False,
 ) -> Report:
-    """Checks the installation, as a program started with this process's environment would find it."""
+    """Checks the driver, CUDA and cuDNN installation in seconds. It does not stress the hardware.
+
+    The check uses this process's environment variables, so it finds the same libraries as a program that this
+    process starts.
+
+    Args:
+        out: The run folder, for the journal and the reports. Default: a new folder under stressgpu-runs/.
+        gpus: The GPUs to use: indices as nvidia-smi shows them, or UUIDs. Default: all visible GPUs.
+        seed: The seed for random inputs and shapes. Default: random.
+        cudnn: The cuDNN 9 to test: the library file, its folder, or a virtual or conda environment.
+            Default: the cuDNN in stressgpu's own environment.
+        simulate: Use simulated GPUs with this scenario, such as "healthy" or "gpu-memory-fault".
+        quiet: Do not print the progress and the summary to `sys.stderr`.
+
+    Returns:
+        The report. `report.checks` has the result of each check. A fault does not raise an exception.
+
+    Raises:
+        UsageError: An argument is invalid, or a file cannot be read or written.
+        RuntimeError: stressgpu itself failed.
+    """
     return _run("doctor", **locals())
 
 
@@ -81,7 +132,34 @@ def repro(
     simulate: str | None = None,
     quiet: bool = False,
 ) -> Report:
-    """Runs one failure again: a recipe's name, a case file, a run folder, a cuDNN log or a PyTorch error."""
+    """Runs a failure again, finds its cause, reduces the failing case, and writes a C++ reproducer.
+
+    Args:
+        target: A run folder, a case file, a cuDNN log, a file with a PyTorch error, or the name of a recipe.
+            `stressgpu repro --list` lists the recipes.
+        tries: The number of tries under each condition, on each GPU. Each try is a new process.
+            Default: 10, or no limit with `minutes`.
+        minutes: Keep trying for this long. With `tries` too, the run stops at the first limit reached.
+        under: The conditions to run under, such as ["clean", "hot"]. Default: "clean" (no change).
+            `stressgpu repro -h` lists the conditions.
+        dry_run: Only list the cases in `report.cases`. This needs no GPU, and writes files only with `out`.
+        fail_fast: Stop the tries at the first fault, and look for its cause.
+        triage_minutes: The time limit for the experiments that find the cause of a fault. Default: 5.
+        out: The run folder, for the journal and the reports. Default: a new folder under stressgpu-runs/.
+        gpus: The GPUs to use: indices as nvidia-smi shows them, or UUIDs. Default: all visible GPUs.
+        seed: The seed for random inputs and shapes. Default: random.
+        cudnn: The cuDNN 9 to test: the library file, its folder, or a virtual or conda environment.
+            Default: the cuDNN in stressgpu's own environment.
+        simulate: Use simulated GPUs with this scenario, such as "healthy" or "gpu-memory-fault".
+        quiet: Do not print the progress and the summary to `sys.stderr`.
+
+    Returns:
+        The report. A fault does not raise an exception, so check `report.verdict`.
+
+    Raises:
+        UsageError: An argument is invalid, or a file cannot be read or written.
+        RuntimeError: stressgpu itself failed.
+    """
     return _run("repro", **locals())
 
 
@@ -92,13 +170,28 @@ def explain(
     out: _Path | None = None,
     quiet: bool = False,
 ) -> Report:
-    """Ranks the causes of a failure, from a file or from its text. It needs no GPU."""
+    """Lists the likely causes of an error message or a log. It only reads the text, so it needs no GPU.
+
+    Args:
+        file: A text file with an error message, a log or a forum post.
+        text: The text itself. Give either `file` or `text`.
+        out: Also write the reports to this folder. Default: write no files.
+        quiet: Do not print the summary to `sys.stderr`.
+
+    Returns:
+        The report. `report.findings` lists the causes, the most likely first.
+
+    Raises:
+        UsageError: An argument is invalid, or a file cannot be read or written.
+        RuntimeError: stressgpu itself failed.
+    """
     if (file is None) == (text is None):
-        raise UsageError("explain takes a file or `text`, and not both")
+        raise UsageError("explain needs either a file or `text`, but not both")
     return _run("explain", quiet, "-" if file is None else file, text or "", out=out)
 
 
-def _option(name: str, value: object) -> list[str]:
+def _option_arguments(name: str, value: object) -> list[str]:
+    """Converts one keyword argument to command-line arguments."""
     flag = "--" + name.replace("_", "-")
     if value is None or name in _SWITCHES:
         return [flag] * bool(value)
@@ -109,45 +202,51 @@ def _option(name: str, value: object) -> list[str]:
     return [] if value == "" and name in _MAY_BE_EMPTY else [f"{flag}={value}"]
 
 
-def _words(command: str, target: _Path | None, options: dict[str, object]) -> list[str]:
-    """With no `--`, since a report adds options to these words when it says how to run them again."""
-    words = [command]
+def _arguments(command: str, target: _Path | None, options: dict[str, object]) -> list[str]:
+    """Returns the command line. It has no `--`, because reports append options to it in their suggestions."""
+    arguments = [command]
     if target is not None:
         name = os.fsdecode(target)
-        words.append("./" * (name.startswith("-") and name != "-") + name)
-    words += ["--json", *(word for name, value in options.items() for word in _option(name, value))]
-    if odd := next((word for word in words if "\0" in word or len(word) > _LONGEST_WORD), None):
-        raise UsageError(f"{odd[:40]!r} is no path or option; to explain a text, use explain(text=...)")
-    return words
+        arguments.append("./" * (name.startswith("-") and name != "-") + name)
+    arguments.append("--json")
+    for name, value in options.items():
+        arguments += _option_arguments(name, value)
+    for argument in arguments:
+        if "\0" in argument or len(argument) > _MAX_ARGUMENT_LENGTH:
+            raise UsageError(
+                f"{argument[:40]!r} is not a valid path or option. To explain a text, use explain(text=...)"
+            )
+    return arguments
 
 
 def _run(
     command: str, quiet: bool, target: _Path | None = None, text: str | bytes = "", **options: object
 ) -> Report:
-    words = _words(command, target, options)
+    """Runs the command in a child process with `text` as standard input, and decodes its JSON report."""
+    arguments = _arguments(command, target, options)
     path = os.pathsep.join(map(os.path.abspath, sys.path))
-    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as printed:
-        source.write(text if isinstance(text, bytes) else text.encode(errors="replace"))
-        source.seek(0)
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout:
+        stdin.write(text if isinstance(text, bytes) else text.encode(errors="replace"))
+        stdin.seek(0)
         with subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD, str(os.getpid()), *words],
-            stdin=source,
-            stdout=printed,
+            [sys.executable, "-P", "-c", _CHILD_PROGRAM, str(os.getpid()), *arguments],
+            stdin=stdin,
+            stdout=stdout,
             stderr=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": path},
             errors="replace",
         ) as child:
             assert child.stderr is not None
             try:
-                last_line = _relay(child.stderr, quiet)
-            except BaseException:  # such as KeyboardInterrupt: the run still gets its reports
+                last_line = _forward_stderr(child.stderr, quiet)
+            except BaseException:  # such as KeyboardInterrupt: wait until the run has written its reports
                 child.terminate()
                 child.communicate()
                 raise
-        if child.returncode == _WRONG_CALL:
+        if child.returncode == USAGE_EXIT_CODE:
             raise UsageError(last_line.removeprefix("stressgpu: "))
-        printed.seek(0)
-        if not (json := printed.read()):
+        stdout.seek(0)
+        if not (json := stdout.read()):
             raise RuntimeError(f"stressgpu {command} ended with status {child.returncode}: {last_line}")
     report = msgspec.json.decode(json, type=Report)
     if report.bug:
@@ -155,8 +254,8 @@ def _run(
     return report
 
 
-def _relay(lines: IO[str], quiet: bool) -> str:
-    """Through `sys.stderr`, so that a notebook shows them too. Gives the last."""
+def _forward_stderr(lines: IO[str], quiet: bool) -> str:
+    """Copies the lines to `sys.stderr`, so that a notebook shows them too. Returns the last line."""
     line = ""
     for line in lines:
         if not quiet:

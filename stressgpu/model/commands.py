@@ -1,4 +1,4 @@
-"""What each command is. Code that depends on the running command asks this table, and never for its name."""
+"""The table of commands. Code that depends on the running command reads its traits, not its name."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,10 @@ class CommandTraits:
     """The ways in which one command's runs differ from another's."""
 
     runs_work: bool = True  # if not, the report is about a text, and says nothing of this machine
-    stresses_hardware: bool = True  # if not, its GPU work is too light to count as a test of the hardware
-    validates_hardware: bool = False  # a pass accepts the machine, and the user can choose the workloads
+    stresses_hardware: bool = True  # if not, its GPU work is too light to be a hardware test
+    validates_hardware: bool = (
+        False  # a pass means that the machine is good, and the user can choose the workloads
+    )
     runs_full_triage: bool = False  # a fault gets every experiment, then reproducers and a bundle
     replays_target: bool = False  # it runs the user's own failure again
     reports_installation: bool = False  # the checks of the installation are its main result
@@ -17,6 +19,7 @@ class CommandTraits:
     repeat_with: str = "burn"  # the command to suggest for testing another cuDNN
 
 
+# Every command that writes a journal. `report` and `fleet` only read journals.
 COMMANDS = {
     "burn": CommandTraits(validates_hardware=True, runs_full_triage=True),
     "doctor": CommandTraits(stresses_hardware=False, reports_installation=True, repeat_with="doctor"),

@@ -1,15 +1,15 @@
-"""Where a run was made, and by whom. A bundle masks these names, and leaves this record out."""
+"""The machine and the user that made a run. A bundle masks these names, and omits this record."""
 
 from msgspec import Struct
 
 
 class Origin(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The two ids are hashes, and None where the system has no such id to give."""
+    """Identifies a machine and a user. `machine` and `boot` are hashed ids, or None if unavailable."""
 
     machine: str | None = None
     boot: str | None = None
     users: tuple[str, ...] = ()
     homes: tuple[str, ...] = ()
-    hosts: tuple[str, ...] = ()  # the machine's name, $HOSTNAME and Slurm's name for it, without repeats
+    hosts: tuple[str, ...] = ()  # the machine's name, $HOSTNAME and Slurm's name for it, without duplicates
     slurm_node: str | None = None
-    secrets: tuple[str, ...] = ()  # only those that are part of an argument or a recorded variable anyway
+    secrets: tuple[str, ...] = ()  # only secrets that the recorded arguments or variables already contain

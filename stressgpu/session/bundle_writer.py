@@ -13,7 +13,7 @@ from stressgpu.model.errors import UsageError
 from stressgpu.model.events import Event
 from stressgpu.model.report import Report
 from stressgpu.readers.journal import JOURNAL, read_events
-from stressgpu.report.bundle.archive import Run, bundle
+from stressgpu.report.bundle.archive import BundleSource, bundle
 from stressgpu.report.bundle.logs import KERNEL_LOG, NVIDIA_SMI, logs_in, named_like_logs
 from stressgpu.report.console import print_plain
 from stressgpu.session.machine_identity import current_origin, is_this_machine
@@ -54,7 +54,7 @@ def write_bundle(
     temporary = folder / f".{BUNDLE}.{os.getpid()}"
     try:
         packed = bundle(
-            Run(events, journal.stat().st_size, evidence, logs), current_origin(every_secret=True)
+            BundleSource(events, journal.stat().st_size, evidence, logs), current_origin(every_secret=True)
         )
         temporary.write_bytes(packed)
         temporary.replace(folder / BUNDLE)

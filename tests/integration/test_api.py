@@ -3,6 +3,7 @@
 import inspect
 import json
 import pkgutil
+import re
 import signal
 import subprocess
 import sys
@@ -27,6 +28,13 @@ def test_every_option_of_a_command_is_an_argument_of_its_function(name):
     assert arguments - {"quiet", "text"} == options - {"json", "list_recipes"}
 
 
+@pytest.mark.parametrize("name", ["burn", "doctor", "repro", "explain"])
+def test_the_docstring_of_a_function_describes_every_argument(name):
+    function = getattr(stressgpu, name)
+    described = re.findall(r"^    ([a-z_]+): ", inspect.getdoc(function), re.MULTILINE)
+    assert described == list(inspect.signature(function).parameters)
+
+
 def test_a_burn_from_a_thread_returns_the_report_that_it_stored(tmp_path, capsys):
     options = {"workloads": ["cores", "gemm"], "gpus": 0, "seed": 0, "strict": True, "simulate": "healthy"}
     with ThreadPoolExecutor() as threads:
@@ -40,7 +48,7 @@ def test_a_burn_from_a_thread_returns_the_report_that_it_stored(tmp_path, capsys
     assert "SIMULATED" in capsys.readouterr().err
 
 
-def test_a_fault_is_a_verdict_and_no_exception(tmp_path, capsys):
+def test_a_fault_gives_a_verdict_and_raises_no_exception(tmp_path, capsys):
     report = stressgpu.doctor(simulate="driver-state", gpus=0, out=tmp_path / "run", quiet=True)
     assert (report.verdict, report.findings[0].cause) == ("software", "driver-state")
     assert capsys.readouterr() == ("", "")
@@ -53,7 +61,7 @@ def test_explain_reads_text_and_repro_reads_a_path():
     assert case.input == (1, 16, 124, 1282, 722)
 
 
-def test_a_wrong_call_raises_its_message():
+def test_invalid_arguments_raise_usage_error():
     with pytest.raises(stressgpu.UsageError, match=r"^--minutes must be from 0\.001"):
         stressgpu.burn(0)
     with pytest.raises(stressgpu.UsageError, match="a file or `text`"):
@@ -63,10 +71,10 @@ def test_a_wrong_call_raises_its_message():
             stressgpu.explain(text)
 
 
-def test_arguments_become_a_command_to_which_a_report_can_add_its_seed():
+def test_arguments_become_a_command_line_to_which_a_report_can_append_options():
     options = {"under": [], "fail_fast": 1, "dry_run": 0, "seed": 0, "gpus": [], "out": b"a", "tries": None}
     words = ["repro", "./-log", "--json", "--fail-fast", "--seed=0", "--gpus=", "--out=a"]
-    assert _api._words("repro", "-log", options) == words
+    assert _api._arguments("repro", "-log", options) == words
 
 
 @pytest.mark.parametrize(
@@ -89,12 +97,12 @@ def test_a_burn_ends_with_its_caller(tmp_path, set_up, ending):
             wait_until(lambda: journal.exists() and "trial-started" in journal.read_text(), "the burn")
             processes = psutil.Process(caller.pid).children(recursive=True)
             caller.send_signal(ending)
-            said = caller.communicate(timeout=PATIENCE_SECONDS)[1]
+            stderr_text = caller.communicate(timeout=PATIENCE_SECONDS)[1]
         finally:
             caller.kill()  # or a failed test would wait for the whole burn
     wait_until(lambda: not any(map(is_alive, processes)), "its processes to end")
     if ending == signal.SIGINT:
-        assert b"KeyboardInterrupt" in said
+        assert b"KeyboardInterrupt" in stderr_text
         assert json.loads((tmp_path / "report.json").read_text())["verdict"] == "incomplete"
 
 

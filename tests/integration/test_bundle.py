@@ -1,4 +1,4 @@
-"""The bundle: what it holds, what it must never hold, and that it fits."""
+"""The bundle: what it contains, what it must never contain, and its size limit."""
 
 import hashlib
 import io
@@ -40,7 +40,18 @@ from tests.support.run_folders import (  # noqa: F401
 
 USER, HOST, HOME, SERIAL = "zelinka", "quokka-07", "/lustre/wombat/zelinka", "1652924000123"
 TOKEN, PLAIN_SECRET = "hf_" + "QwErTy" * 5, "plumtree-lantern"
-PLANTED = (USER, HOST, "wombat", SERIAL, TOKEN, PLAIN_SECRET, "hunter2", "thesis", "mallory", "1820425190259")
+PRIVATE_WORDS = (
+    USER,
+    HOST,
+    "wombat",
+    SERIAL,
+    TOKEN,
+    PLAIN_SECRET,
+    "hunter2",
+    "thesis",
+    "mallory",
+    "1820425190259",
+)
 QUERY = f"""GPU 00000000:01:00.0
     Serial Number : {SERIAL}
     Chassis Serial Number : 1820425190259
@@ -54,7 +65,7 @@ XID = "NVRM: Xid (PCI:0000:01:00): 79, pid=7, name=python thesis.py, GPU has fal
 
 
 @pytest.fixture
-def as_the_user(monkeypatch, tmp_path):
+def private_environment(monkeypatch, tmp_path):
     for name, value in {"USER": USER, "HOME": HOME, "MY_API_KEY": PLAIN_SECRET}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("LD_LIBRARY_PATH", f"/opt/{PLAIN_SECRET}/lib")
@@ -68,6 +79,7 @@ def as_the_user(monkeypatch, tmp_path):
 
 
 def private_run(folder, **options):
+    """Creates a run folder with private words in many different places."""
     path, library = f"{HOME}/lib:/opt/{PLAIN_SECRET}/lib:/opt/{TOKEN}", f"{HOME}/env/libcudnn.so.9"
     fault = replace(
         status(), detail=f"A worker on {HOST} said 'cannot open /scratch/{USER}/x, password=hunter2'."
@@ -94,17 +106,28 @@ def private_run(folder, **options):
 
 
 def leaks(folder):
+    """Returns the private words that appear in the bundle."""
     everything = b"".join([(folder / "bundle.zip").read_bytes(), *unzipped(folder).values()]).lower()
-    return [word for word in PLANTED if word.lower().encode() in everything]
+    return [word for word in PRIVATE_WORDS if word.lower().encode() in everything]
+
+
+def readme(files):
+    """Returns the README without its line breaks."""
+    return " ".join(files["README.txt"].decode().split())
 
 
 def bundle_at_the_end(run):
-    evidence, said = evidence_in(run), io.StringIO()
-    bundle_writer.bundle_if_faulty(build_report(evidence), evidence, run, Console(file=said, soft_wrap=True))
-    return said.getvalue()
+    """Writes the bundle as the end of a run does, and returns what was printed."""
+    evidence, output = evidence_in(run), io.StringIO()
+    bundle_writer.bundle_if_faulty(
+        build_report(evidence), evidence, run, Console(file=output, soft_wrap=True)
+    )
+    return output.getvalue()
 
 
-def test_nothing_private_is_in_the_bundle_and_the_local_report_keeps_it(command, as_the_user, tmp_path):
+def test_nothing_private_is_in_the_bundle_and_the_local_report_keeps_it(
+    command, private_environment, tmp_path
+):
     run = private_run(tmp_path / "run")
     assert (bundle_at_the_end(run), leaks(run)) == ("", [])
     files = unzipped(run)
@@ -122,8 +145,8 @@ def test_nothing_private_is_in_the_bundle_and_the_local_report_keeps_it(command,
     assert all(word in (run / "report.json").read_text() for word in (USER, HOST, HOME, SERIAL))
 
 
-def test_another_user_on_another_machine_masks_as_well_and_captures_nothing(
-    command, as_the_user, tmp_path, monkeypatch
+def test_another_user_on_another_machine_also_masks_and_captures_no_logs(
+    command, private_environment, tmp_path, monkeypatch
 ):
     run = private_run(tmp_path / "run")
     for name in ("USER", "HOME", "MY_API_KEY", "LD_LIBRARY_PATH"):
@@ -137,20 +160,20 @@ def test_another_user_on_another_machine_masks_as_well_and_captures_nothing(
     )
 
 
-def test_only_what_stressgpu_captured_goes_in_and_it_goes_in_again(
-    command, as_the_user, tmp_path, monkeypatch
+def test_only_logs_that_stressgpu_captured_are_included_even_when_bundling_a_bundle(
+    command, private_environment, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("LOGNAME", "ran")
     monkeypatch.setenv("SUDO_USER", "event")
     run, out = private_run(tmp_path / "run"), tmp_path / "out"
     (out / "logs").mkdir(parents=True)
-    mine = [out / "logs/nvidia-smi.txt", run / "logs/cudnn-mine.log", run / "logs/kernel.txt"]
-    for path in mine:
+    users_files = [out / "logs/nvidia-smi.txt", run / "logs/cudnn-mine.log", run / "logs/kernel.txt"]
+    for path in users_files:
         path.write_text("| 0 N/A 7 C python thesis.py |")
     assert "nvidia-smi.txt and 2 more" in command("report", run, "--bundle", "--out", out)[2].replace(
         "\n", ""
     )
-    assert leaks(out) == [] and all("thesis" in path.read_text() for path in mine)
+    assert leaks(out) == [] and all("thesis" in path.read_text() for path in users_files)
     command("report", again := unpacked(out, tmp_path / "again"), "--bundle")
     for folder in (out, again):
         logs = {name for name in unzipped(folder) if name.startswith("logs/")}
@@ -167,7 +190,7 @@ def test_a_burn_that_finds_a_fault_writes_its_own_bundle(tmp_path_factory):
     assert "bundle.zip" in finished.stdout
 
 
-def test_a_simulated_run_is_given_nothing_of_the_real_machines(command, as_the_user, tmp_path):
+def test_a_simulated_run_captures_no_logs_of_the_real_machine(command, private_environment, tmp_path):
     bundle_at_the_end(run := private_run(tmp_path / "run", simulated=True))
     assert not list(run.glob("logs/*.txt")) and b"SIMULATED" in unzipped(run)["README.txt"]
 
@@ -186,7 +209,7 @@ def test_text_quoted_from_someone_elses_machine_is_masked(command, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gpu", "a", "mismatch"])
-def test_an_unpacked_bundle_checks_out_and_gives_the_same_report(command, tmp_path, name):
+def test_an_unpacked_bundle_has_correct_checksums_and_gives_the_same_report(command, tmp_path, name):
     first, _, rest = stored("triage").partition(b"\n")
     started = json.loads(first) | {"origin": msgspec.to_builtins(Origin(users=(name,), hosts=(name,)))}
     run = folder_with(tmp_path / "run", json.dumps(started).encode() + b"\n" + rest)
@@ -205,7 +228,7 @@ def test_an_unpacked_bundle_checks_out_and_gives_the_same_report(command, tmp_pa
 
 @pytest.fixture(scope="module")
 def long_journal():
-    """One GPU is braked for a moment in many readings, which takes every one of them to judge."""
+    """A journal with a short power brake in many readings. Detecting this fault needs all the readings."""
     lines = [
         replace(event, clock_events=0x80)
         if isinstance(event, events.TelemetrySample) and at % 9 == 0
@@ -215,25 +238,28 @@ def long_journal():
     return msgspec.json.Encoder().encode_lines(lines[:-200])
 
 
-@pytest.mark.parametrize("without_routine", [False, True])
-def test_a_thinned_journal_gives_the_very_same_report(
-    command, tmp_path, monkeypatch, long_journal, without_routine
+@pytest.mark.parametrize("drops_routine_events", [False, True])
+def test_a_downsampled_journal_gives_the_same_report(
+    command, tmp_path, monkeypatch, long_journal, drops_routine_events
 ):
-    tiers = [journal_downsampling.Thinning(), journal_downsampling.Thinning(35, without_routine)]
-    monkeypatch.setattr(archive, "thinnings", lambda _: tiers)
-    monkeypatch.setattr(archive, "_JOURNAL_SHARE", 45_000 / archive.MOST_BYTES)
+    levels = [
+        journal_downsampling.Downsampling(),
+        journal_downsampling.Downsampling(35, drops_routine_events),
+    ]
+    monkeypatch.setattr(archive, "downsampling_levels", lambda _: levels)
+    monkeypatch.setattr(archive, "_JOURNAL_SHARE", 45_000 / archive.MAX_BYTES)
     run = folder_with(tmp_path / "run", long_journal)
     assert command("report", run, "--bundle")[0] == HARDWARE
     files = unzipped(run)
-    assert len(files["journal.jsonl"]) < len(long_journal) / 2 and b"in every 350" in files["README.txt"]
+    assert len(files["journal.jsonl"]) < len(long_journal) / 2 and "out of every 350" in readme(files)
     assert "power-brake" in [fault.topic for fault in report_in(run).faults]
     assert report_in(unpacked(run, tmp_path / "unpacked")) == report_in(run)
-    if not without_routine:
+    if not drops_routine_events:
         assert files["journal.jsonl"].count(b'"trial-') == long_journal.count(b'"trial-')
 
 
-def test_it_fits_whatever_the_logs_and_says_what_was_cut(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "MOST_BYTES", 100_000)
+def test_large_logs_are_shortened_to_fit_and_the_readme_says_so(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "MAX_BYTES", 100_000)
     run = folder_with(tmp_path / "run", stored("gpu-memory-fault"))
     (run / "logs").mkdir()
     noise = random.Random(1).randbytes(120_000).hex(" ", 8).replace("0 ", "0\n")
@@ -245,25 +271,25 @@ def test_it_fits_whatever_the_logs_and_says_what_was_cut(command, tmp_path, monk
     assert (run / "bundle.zip").stat().st_size < 105_000 and leaks(run) == []
     assert files["logs/cudnn-01.log"].startswith(f"{HEADING}the first call\n".encode())
     assert files["logs/cudnn-01.log"].endswith(b"the failing call\n")
-    assert b"cut from its middle" in files["README.txt"]
+    assert "removed from the middle of logs/cudnn-01.log" in readme(files)
 
 
-def test_a_journal_that_cannot_fit_is_said_to_be_left_out(command, tmp_path, monkeypatch):
+def test_the_readme_says_when_the_journal_does_not_fit(command, tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "_JOURNAL_SHARE", 1e-6)
     command("report", run := folder_with(tmp_path / "run", stored("gpu-memory-fault")), "--bundle")
     files = unzipped(run)
-    assert "journal.jsonl" not in files and b"journal.jsonl is left out" in files["README.txt"]
+    assert "journal.jsonl" not in files and "journal.jsonl is not included" in readme(files)
     assert json.loads(files["report.json"]) == written(run)
 
 
-def test_a_blocked_nvidia_smi_is_given_up(command, as_the_user, tmp_path, monkeypatch):
+def test_a_blocked_nvidia_smi_times_out(command, private_environment, tmp_path, monkeypatch):
     monkeypatch.setattr(system_logs, "SMI_SECONDS", 0.1)
     program(tmp_path / "bin", "nvidia-smi", "sleep 600")
     bundle_at_the_end(run := private_run(tmp_path / "run"))
     assert b"did not finish within 0.1 s" in unzipped(run)["logs/nvidia-smi.txt"]
 
 
-def test_only_a_fault_brings_a_bundle_and_failing_to_write_it_is_only_said(command, tmp_path):
+def test_only_a_real_fault_creates_a_bundle_and_a_write_error_is_not_fatal(command, tmp_path):
     for lines in (journal(), journal(*seen(replace(status(), provoked=True)))):
         bundle_at_the_end(run := folder_with(tmp_path / "run", lines))
         assert not (run / "bundle.zip").exists()

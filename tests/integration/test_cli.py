@@ -1,4 +1,4 @@
-"""What the command line refuses, what it prints, and where it writes."""
+"""The command line: the arguments that it rejects, what it prints, and where it writes."""
 
 import contextlib
 import json
@@ -31,7 +31,8 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 QUICK_BURN = f"burn --simulate healthy --workloads host {BRIEFLY}"
 
 
-def refusal(finished):
+def usage_error(finished):
+    """Checks that the command was rejected with one line on standard error, and returns that line."""
     finished.expect(WRONG_CALL)
     assert finished.stdout == ""
     [line] = finished.stderr.splitlines()
@@ -62,10 +63,10 @@ def contents(folder):
         ("burn --simulate healthy --gpus 7", "--gpus"),
     ],
 )
-def test_a_bad_option_gets_one_line_and_leaves_nothing(command, monkeypatch, tmp_path, arguments, cause):  # noqa: F811
+def test_a_bad_option_prints_one_line_and_writes_no_files(command, monkeypatch, tmp_path, arguments, cause):  # noqa: F811
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert cause in refusal(Finished(tmp_path, *command(*arguments.split())))
+    assert cause in usage_error(Finished(tmp_path, *command(*arguments.split())))
     assert contents(tmp_path) == {}
 
 
@@ -78,13 +79,13 @@ def test_a_bad_option_gets_one_line_and_leaves_nothing(command, monkeypatch, tmp
         ("notes.txt", "will not load"),
     ],
 )
-def test_an_unusable_cudnn_gets_one_line_and_leaves_nothing(tmp_path, path, cause):
+def test_an_unusable_cudnn_prints_one_line_and_writes_no_files(tmp_path, path, cause):
     (tmp_path / "empty").mkdir()
     (tmp_path / "old").mkdir()
     (tmp_path / "old" / "libcudnn.so.8").touch()
     (tmp_path / "notes.txt").write_text("not a library\n")
     before = contents(tmp_path)
-    line = refusal(run(tmp_path, f"burn --cudnn {path}", NO_GPU))
+    line = usage_error(run(tmp_path, f"burn --cudnn {path}", NO_GPU))
     assert f"--cudnn {path}" in line
     assert cause in line
     assert contents(tmp_path) == before
@@ -113,14 +114,14 @@ def test_json_prints_the_report_and_nothing_else(no_gpu):
 def test_an_existing_run_is_never_overwritten(no_gpu):
     before = contents(no_gpu.folder)
     assert no_gpu.folder / "journal.jsonl" in before
-    assert "never overwritten" in refusal(run(no_gpu.folder.parent, f"{QUICK_BURN} --out run"))
+    assert "never overwritten" in usage_error(run(no_gpu.folder.parent, f"{QUICK_BURN} --out run"))
     assert contents(no_gpu.folder) == before
 
 
 def test_an_unwritable_folder_is_refused(tmp_path):
     # Permissions would not stop root.
     (tmp_path / "file").touch()
-    line = refusal(run(tmp_path, f"{QUICK_BURN} --out file/run"))
+    line = usage_error(run(tmp_path, f"{QUICK_BURN} --out file/run"))
     assert "cannot write" in line
     assert "file/run" in line
 
@@ -141,9 +142,9 @@ def test_a_full_disk_ends_the_run_and_keeps_the_journal(tmp_path):
         running.wait_for("worked")
         journal, workers = running.folder / "journal.jsonl", running.workers()
         written = journal.read_bytes()
-        # A few bytes more, so that the disk fills in the middle of a line.
+        # Allow a few more bytes, so that the disk fills in the middle of a line.
         resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (len(written) + 20,) * 2)
-        line = refusal(running.finish())
+        line = usage_error(running.finish())
     assert "cannot write" in line
     assert "journal.jsonl" in line
     assert journal.read_bytes().startswith(written)

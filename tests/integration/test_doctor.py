@@ -1,4 +1,4 @@
-"""`doctor`, on simulated machines and on this one's real cuDNN."""
+"""`doctor`, on simulated machines and with the real cuDNN of this machine."""
 
 import shutil
 import sys
@@ -16,7 +16,7 @@ TOPICS = {
 }  # fmt: skip
 
 
-def test_a_healthy_machine_passes_every_check_and_its_hardware_is_not_called_tested(tmp_path):
+def test_a_healthy_machine_passes_every_check_and_its_hardware_is_reported_as_untested(tmp_path):
     finished = run(tmp_path, "doctor --simulate healthy --out run").expect(PASS)
     report = finished.report
     assert {(check["name"], check["status"]) for check in report["checks"]} == {
@@ -37,7 +37,7 @@ def test_a_healthy_machine_passes_every_check_and_its_hardware_is_not_called_tes
         ("driver-state", 0, "nvidia_uvm"),
     ],
 )
-def test_the_facts_explain_a_fault_with_no_experiment(tmp_path, scenario, form, named):
+def test_the_checks_explain_a_fault_without_experiments(tmp_path, scenario, form, named):
     finished = run(tmp_path, f"doctor --simulate {scenario} --seed {seed_of_form(form)} --out run")
     [finding] = finished.expect(SOFTWARE).report["findings"]
     assert finding["cause"] == scenario
@@ -45,7 +45,7 @@ def test_the_facts_explain_a_fault_with_no_experiment(tmp_path, scenario, form, 
     assert finished.report["experiments"] == []
 
 
-def test_with_no_gpu_it_still_says_which_files_the_real_cudnn_maps(tmp_path):
+def test_with_no_gpu_doctor_still_lists_the_files_of_the_real_cudnn(tmp_path):
     finished = run(tmp_path, "doctor --out run", NO_GPU).expect(INCOMPLETE)
     assert causes(finished) == ["no-gpu"]
     files = [Path(file) for file in finished.report["cudnn"]["files"]]
@@ -55,7 +55,7 @@ def test_with_no_gpu_it_still_says_which_files_the_real_cudnn_maps(tmp_path):
     }
 
 
-def test_a_real_cudnn_whose_parts_are_gone_is_a_finding_and_not_a_crash(tmp_path):
+def test_a_real_cudnn_with_missing_sublibraries_is_a_finding_and_not_a_crash(tmp_path):
     if any(not Path(copy.library).match("nvidia/cudnn/lib/*") for copy in installed_copies()):
         pytest.skip("the system's own cuDNN would supply the missing parts")
     shutil.copy(installed_copies()[0].library, tmp_path)
@@ -63,7 +63,7 @@ def test_a_real_cudnn_whose_parts_are_gone_is_a_finding_and_not_a_crash(tmp_path
     assert causes(finished) == ["library-missing", "no-gpu"]
 
 
-def test_a_cupy_that_will_not_load_stops_no_check(tmp_path):
+def test_the_checks_run_even_if_cupy_cannot_be_imported(tmp_path):
     (tmp_path / "cupy.py").write_text("raise ImportError('broken')")
     finished = run(tmp_path, "doctor --out run", NO_GPU | {"PYTHONPATH": f"{tmp_path}:{':'.join(sys.path)}"})
     assert {check["name"] for check in finished.expect(INCOMPLETE).report["checks"]} == TOPICS - {"ecc"}

@@ -1,4 +1,4 @@
-"""`report RUN`: rebuilding, and what can be said of a run that stopped without a word."""
+"""`report RUN`: rebuilding the reports, also for a run that stopped without recording its end."""
 
 import errno
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from stressgpu.commands import report as reporting
+from stressgpu.commands import report as report_command
 from stressgpu.model import events
 from stressgpu.model.run_origin import Origin
 from stressgpu.model.text_facts import Failure, TextFacts
@@ -50,18 +50,18 @@ def test_every_file_is_rebuilt_and_nothing_else_is_touched(command, tmp_path):
     assert (command("report", run / "journal.jsonl")[0], files_in(run)) == (HARDWARE, after)
 
 
-@pytest.mark.parametrize("helper_dies", [False, True])
-def test_a_long_journal_gives_the_same_files_from_two_processes(command, tmp_path, monkeypatch, helper_dies):
+@pytest.mark.parametrize("child_dies", [False, True])
+def test_a_long_journal_gives_the_same_files_from_two_processes(command, tmp_path, monkeypatch, child_dies):
     run = folder_with(tmp_path / "run", stored("gpu-memory-fault"))
     command("report", run)
-    alone = files_in(run)
+    from_one_process = files_in(run)
     monkeypatch.setattr(load_journal, "_LARGE_JOURNAL_BYTES", 0)
-    if helper_dies:
+    if child_dies:
         monkeypatch.setattr(load_journal, "_build_timeline", lambda *_: None)
-    assert (command("report", run)[0], files_in(run)) == (HARDWARE, alone)
+    assert (command("report", run)[0], files_in(run)) == (HARDWARE, from_one_process)
 
 
-def test_out_leaves_the_run_alone_and_overwrites_no_other(command, tmp_path):
+def test_out_does_not_change_the_run_or_overwrite_another_run(command, tmp_path):
     run, other = folder_with(tmp_path / "run", journal()), folder_with(tmp_path / "other", journal(seed=8))
     for _ in range(2):
         assert command("report", run, "--out", tmp_path / "new")[0] == PASS
@@ -92,14 +92,14 @@ def test_only_the_runs_own_files_are_replaced(command, tmp_path):
     assert (command("report", run)[0], files_in(run)) == (WRONG_CALL, before)
 
 
-def test_a_journal_cut_in_its_first_line_rebuilds_wherever_it_is_taken(command, tmp_path):
+def test_a_journal_with_a_truncated_first_line_is_rebuilt_after_its_file_time_changes(command, tmp_path):
     run = folder_with(tmp_path / "run", b'{"eve')
     for time in (1e9, 2e9):
         os.utime(run / "journal.jsonl", (time, time))
         assert command("report", run)[0] == INCOMPLETE
 
 
-def test_a_folder_that_cannot_be_written_brings_up_out(command, tmp_path, monkeypatch):
+def test_the_error_for_an_unwritable_folder_suggests_out(command, tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EROFS, "Read-only file system")
 
@@ -108,7 +108,7 @@ def test_a_folder_that_cannot_be_written_brings_up_out(command, tmp_path, monkey
     assert code == WRONG_CALL and "Read-only" in err and "--out" in err
 
 
-def test_a_wrong_call_gets_one_line(command, tmp_path):
+def test_invalid_arguments_print_one_line(command, tmp_path):
     run = folder_with(tmp_path / "run", journal())
     (tmp_path / "report.json").write_text('{\n  "format": 1\n}\n')
     (tmp_path / "empty").mkdir()
@@ -132,7 +132,7 @@ def test_the_folder_of_a_command_that_ran_nothing_is_rebuilt_as_it_was(command, 
         assert files_in(run) == before
 
 
-def test_a_run_that_is_still_going_is_said_to_be(command, tmp_path):
+def test_a_run_that_is_still_going_is_reported_as_running(command, tmp_path):
     with closing(Journal(tmp_path / "run", lambda _: None)) as writer:
         for event in journal(*PULSE, end=None):
             writer.record(event)
@@ -141,7 +141,7 @@ def test_a_run_that_is_still_going_is_said_to_be(command, tmp_path):
     assert "stopped without a word" in command("report", writer.folder)[1]
 
 
-def test_a_run_on_another_machine_is_seen_to_grow(command, tmp_path, monkeypatch):
+def test_a_growing_journal_from_another_machine_is_reported_as_running(command, tmp_path, monkeypatch):
     run = folder_with(tmp_path / "run", journal(end=None, origin=Origin(boot="elsewhere")))
     monkeypatch.setattr(load_journal.time, "time", lambda: START + 1)
     monkeypatch.setattr(load_journal.time, "sleep", lambda _: None)
@@ -151,15 +151,17 @@ def test_a_run_on_another_machine_is_seen_to_grow(command, tmp_path, monkeypatch
     assert "still going" in command("report", run)[1]
 
 
-def test_a_run_that_ends_meanwhile_keeps_its_verdict(command, tmp_path, monkeypatch):
-    run, write = folder_with(tmp_path / "run", journal(end=None)), reporting.write_files
+def test_a_run_that_ends_during_the_rebuild_keeps_its_verdict(command, tmp_path, monkeypatch):
+    run, write = folder_with(tmp_path / "run", journal(end=None)), report_command.write_files
     monkeypatch.setattr(load_journal, "is_being_written", lambda _: True)
-    monkeypatch.setattr(reporting, "write_files", lambda *given: (folder_with(run, journal()), write(*given)))
+    monkeypatch.setattr(
+        report_command, "write_files", lambda *given: (folder_with(run, journal()), write(*given))
+    )
     assert (command("report", run)[0], written(run)["verdict"]) == (PASS, "pass")
 
 
 class Machine:
-    """Its ids, its clock and its record of boots."""
+    """A fake machine: its ids, its boot time and its boot records."""
 
     def __init__(self, folder, monkeypatch):
         self.folder, self.patch = folder, monkeypatch
@@ -190,7 +192,7 @@ def machine(tmp_path, monkeypatch):
     return Machine(tmp_path, monkeypatch)
 
 
-def test_a_reboot_soon_after_names_power_the_phase_and_the_command(command, machine):
+def test_a_reboot_soon_after_the_last_event_suggests_power_and_a_command_to_confirm_it(command, machine):
     run = machine.crash()
     machine.boot(45)
     assert command("report", run)[0] == INCONCLUSIVE
@@ -203,7 +205,7 @@ def test_a_reboot_soon_after_names_power_the_phase_and_the_command(command, mach
     assert "a" * 32 not in (run / "journal.jsonl").read_text()
 
 
-def test_what_was_learnt_of_a_reboot_outlives_the_next_and_reaches_the_bundle(command, machine, tmp_path):
+def test_a_detected_reboot_is_saved_and_included_in_the_bundle(command, machine, tmp_path):
     run = machine.crash()
     machine.boot(45)
     command("report", run)
@@ -211,7 +213,7 @@ def test_what_was_learnt_of_a_reboot_outlives_the_next_and_reaches_the_bundle(co
     (tmp_path / "machine-id").write_text("b" * 32)
     assert command("report", run, "--bundle")[0] == INCONCLUSIVE
     assert command("report", unpacked(run, tmp_path / "unpacked"))[0] == INCONCLUSIVE
-    folder_with(run, journal(end=None))  # and it says nothing of another journal
+    folder_with(run, journal(end=None))  # the saved reboot does not apply to another journal
     assert command("report", run)[0] == INCOMPLETE
 
 
@@ -224,7 +226,7 @@ def test_what_was_learnt_of_a_reboot_outlives_the_next_and_reaches_the_bundle(co
         (200, {"reboot": [210], "shutdown": [150]}, INCOMPLETE),
         (-50, {}, INCOMPLETE),
     ],
-    ids=["next day", "rebooted twice", "neither was soon", "clean shutdown", "the kernel is the run's own"],
+    ids=["next day", "rebooted twice", "neither was soon", "clean shutdown", "booted before the last event"],
 )
 def test_only_a_sudden_reboot_soon_after_counts(command, machine, later, records, code):
     run = machine.crash()
@@ -233,7 +235,7 @@ def test_only_a_sudden_reboot_soon_after_counts(command, machine, later, records
 
 
 @pytest.mark.parametrize("difference", ["same boot", "other id", "other name", "no id", "interrupted"])
-def test_a_reboot_that_is_not_shown_is_not_claimed(command, machine, tmp_path, monkeypatch, difference):
+def test_a_reboot_is_not_reported_without_evidence(command, machine, tmp_path, monkeypatch, difference):
     if difference == "no id":
         (tmp_path / "machine-id").write_text("")
     run = machine.crash(events.RunEnded(how="interrupted") if difference == "interrupted" else None)
@@ -248,7 +250,7 @@ def test_a_reboot_that_is_not_shown_is_not_claimed(command, machine, tmp_path, m
     assert (command("report", run)[0], written(run)["findings"]) == (INCOMPLETE, [])
 
 
-def test_a_containers_own_boots_are_not_the_machines(command, machine, monkeypatch):
+def test_the_boot_records_of_a_container_are_ignored(command, machine, monkeypatch):
     run = machine.crash()
     machine.boot(90_000, reboot=[60])
     monkeypatch.setattr(machine_identity, "_in_a_container", lambda: True)
@@ -261,7 +263,7 @@ def test_a_repro_is_confirmed_by_running_it_again_into_a_new_folder(command, mac
     assert "`stressgpu repro 'my log' --under hot`" in command("report", run)[1]
 
 
-def test_only_runs_that_stopped_and_have_no_report_are_pointed_out(command, tmp_path, monkeypatch):
+def test_only_runs_that_stopped_and_have_no_report_are_mentioned(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runs = tmp_path / "stressgpu-runs"
     for name, end in (("done", events.RunEnded(how="finished")), ("cut short", None), ("known", None)):
@@ -269,16 +271,16 @@ def test_only_runs_that_stopped_and_have_no_report_are_pointed_out(command, tmp_
     folder_with(tmp_path / "mine" / "first", b"")
     command("report", runs / "known")
     with closing(Journal(runs / "going", lambda _: None)):
-        said = [
+        mentioned = [
             line.partition("stressgpu report ")[2]
             for line in unfinished_runs.notices(tmp_path / "mine" / "next")
         ]
-    assert said == ["'stressgpu-runs/cut short'", str(tmp_path / "mine" / "first")]
-    os.utime(runs / "known" / "report.json", (0, 0))  # the run went on after that report
+    assert mentioned == ["'stressgpu-runs/cut short'", str(tmp_path / "mine" / "first")]
+    os.utime(runs / "known" / "report.json", (0, 0))  # the run continued after that report
     assert len(unfinished_runs.notices(None)) == 3
 
 
-def test_the_next_burn_points_it_out_and_still_passes_strictly(tmp_path):
+def test_the_next_burn_mentions_an_unfinished_run_and_still_passes_with_strict(tmp_path):
     folder_with(tmp_path / "crashed", journal(end=None))
     finished = cli_runner.run(tmp_path, simulated("healthy", f"--workloads host --strict {BRIEFLY}")).expect(
         PASS

@@ -1,4 +1,4 @@
-"""Runs `python -m stressgpu` as a user would, and reads what it leaves behind."""
+"""Runs `python -m stressgpu` as a user would, and reads the files that it writes."""
 
 import contextlib
 import fcntl
@@ -26,19 +26,20 @@ PASS, WRONG_CALL, HARDWARE, SOFTWARE, INCONCLUSIVE, INCOMPLETE = 0, 2, 3, 4, 5, 
 
 BRIEFLY = "--minutes 0.001"  # each case still runs once
 UNTIL_STOPPED = "--minutes 2"
-# The simulator draws an early onset from this seed, so that the least work meets the fault.
+# With this seed a simulated fault starts early, so that even the shortest run finds it.
 SEED = 1537
 
 _TERMINAL_OVERRIDES = ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE", "COLUMNS")
 
 
 def simulated(scenario, options):
+    """Returns the arguments of a simulated burn with the fixed seed."""
     return f"burn --simulate {scenario} --seed {SEED} {options} --out run"
 
 
 @functools.cache
 def seed_of_form(form):
-    """One from which a simulated fault draws that one of its forms, and an early onset."""
+    """Returns a seed for which a simulated fault takes the variant `form`, and starts early."""
     board = create_board()
     for seed in itertools.count():
         machine = SimulatedMachine(SimulatedSpec("healthy", seed, board))
@@ -62,7 +63,7 @@ def wait_until(condition, what):
 
 
 def is_alive(process):
-    """A container's first process may never reap an orphan."""
+    """Whether the process runs. A zombie does not count: a container's first process may never reap it."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -74,8 +75,9 @@ def by_name(part):
 
 
 def _events(folder, kind, fields):
+    """Returns the journal's events that have this kind (None for any kind) and these field values."""
     journal = folder / "journal.jsonl"
-    # What follows the last newline may be half written.
+    # The text after the last newline may be an incomplete line.
     lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
     wanted = fields if kind is None else {"event": kind, **fields}
     return [event for event in map(json.loads, lines) if wanted.items() <= event.items()]
@@ -83,6 +85,8 @@ def _events(folder, kind, fields):
 
 @dataclass
 class Finished:
+    """The exit code, the output and the run folder of a command that has ended."""
+
     folder: Path
     code: int
     stdout: str
@@ -102,7 +106,7 @@ class Finished:
 
 
 class Running:
-    """A run in a process group of its own, which does not outlive the `with` block."""
+    """A run in its own process group, which is killed at the end of the `with` block."""
 
     def __init__(self, cwd, command, environment=None, stderr=subprocess.PIPE):
         inherited = {name: value for name, value in os.environ.items() if name not in _TERMINAL_OVERRIDES}
@@ -124,7 +128,7 @@ class Running:
 
     def __exit__(self, *_):
         with self.process, contextlib.suppress(ProcessLookupError):
-            if self.process.returncode is None:  # until it is reaped, the id is still ours
+            if self.process.returncode is None:  # the id cannot be reused until the process is reaped
                 self.signal_group(signal.SIGKILL)
 
     def events(self, kind=None, **fields):
@@ -161,7 +165,7 @@ def run(cwd, command, environment=None):
 
 
 def run_once(tmp_path_factory, name, command, environment=None):
-    """One run for all the tests that ask for it by name, even from several xdist workers."""
+    """Runs the command once for all tests that use this name, even across xdist workers."""
     base = tmp_path_factory.getbasetemp()
     cwd = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"shared-{name}"
     cwd.mkdir(exist_ok=True)
@@ -175,6 +179,6 @@ def run_once(tmp_path_factory, name, command, environment=None):
 
 
 def bad_sm_run(tmp_path_factory):
-    """Two GPUs, of which one gives the same fault many times over."""
+    """Returns a shared burn on two GPUs, one of which gives the same fault many times."""
     command = simulated("bad-sm", f"--workloads conv,cores {BRIEFLY}")
     return run_once(tmp_path_factory, "bad-sm", command)

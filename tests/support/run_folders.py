@@ -1,4 +1,4 @@
-"""Run folders made from hand-built events, and `stressgpu report` called in this process."""
+"""Creates run folders from hand-built events, and calls the command line in this process."""
 
 import json
 import zipfile
@@ -18,7 +18,7 @@ STORED = ROOT / "tests/stored/format-1"
 
 
 def encoded(lines):
-    """As in `evidence_of`, an event's own time counts from the start of the run."""
+    """Returns the events as a journal. As in `evidence_of`, their times count from the start of the run."""
     now, text = 0.0, []
     for event in lines:
         now = event.time or now
@@ -27,10 +27,12 @@ def encoded(lines):
 
 
 def stored(name):
+    """Returns the journal of a stored run."""
     return (STORED / name / "journal.jsonl").read_bytes()
 
 
 def folder_with(folder, journal):
+    """Writes `journal` (bytes or events) into `folder`, and returns the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "journal.jsonl").write_bytes(journal if isinstance(journal, bytes) else encoded(journal))
     return folder
@@ -48,21 +50,25 @@ def report_in(folder):
 
 
 def written(folder):
+    """Returns the content of the folder's report.json."""
     return json.loads((folder / "report.json").read_bytes())
 
 
 def unzipped(folder):
+    """Returns the files of the folder's bundle, by name."""
     with zipfile.ZipFile(folder / "bundle.zip") as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
 def unpacked(folder, into):
+    """Extracts the folder's bundle, and returns the destination."""
     with zipfile.ZipFile(folder / "bundle.zip") as archive:
         archive.extractall(into)
     return into
 
 
 def program(folder, name, script):
+    """Creates an executable shell script in `folder`."""
     folder.mkdir(exist_ok=True)
     (folder / name).write_text(f"#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n")
     (folder / name).chmod(0o755)
@@ -70,7 +76,7 @@ def program(folder, name, script):
 
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
-    """Gives the exit code, standard output and standard error. Only programs in `bin` can be found."""
+    """Runs stressgpu, and returns its exit code, stdout and stderr. PATH holds only `bin`."""
 
     def call(*arguments):
         monkeypatch.setattr("sys.argv", ["stressgpu", *map(str, arguments)])

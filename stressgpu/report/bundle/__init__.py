@@ -1,1 +1,1 @@
-"""`bundle.zip`: a run, with its names masked, small enough to post."""
+"""Builds `bundle.zip`: a copy of a run with private names masked, small enough to attach to a bug report."""

@@ -1,4 +1,4 @@
-"""Masks events. Only their free text changes, so the same rules then give the same verdict."""
+"""Masks private names in events. Only free text changes, so the same rules give the same verdict."""
 
 import typing
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from stressgpu.report.bundle.text_masking import CUDA_VARIABLE, SECRET_NAME, Nam
 
 _Value = TypeVar("_Value")
 
-# Events refer to one another by these, and the rules look for them. None holds a user's text.
+# These fields are never masked. They link events or are matched by rules, and hold no text from the user.
 _IDENTIFIERS = frozenset(
     {"gpu", "uuid", "peer", "workload", "gpu_workloads", "host_workloads", "cause", "plant", "places"}
     | {"call", "status", "cuda_error", "init_error", "signal", "topic", "expected", "actual", "second_read"}
@@ -33,27 +33,31 @@ _WITHOUT_TEXT = (
 
 
 def texts_in(value: object) -> Iterator[str]:
+    """Yields every string in a nested structure."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, Struct | dict | list | tuple):
-        whole = astuple(value) if isinstance(value, Struct) else value
-        for part in whole.values() if isinstance(whole, dict) else whole:
+        container = astuple(value) if isinstance(value, Struct) else value
+        for part in container.values() if isinstance(container, dict) else container:
             yield from texts_in(part)
 
 
 def _literals(annotation: object) -> set[str]:
+    """Returns the strings of every `Literal` in a type annotation."""
     if isinstance(annotation, str):
         return {annotation}
     return {literal for part in typing.get_args(annotation) for literal in _literals(part)}
 
 
 @cache
-def _open_fields(kind: type[Struct]) -> dict[str, set[str]]:
-    """Those that may hold free text, each with the values that its type spells out."""
+def _text_fields(kind: type[Struct]) -> dict[str, set[str]]:
+    """Returns the fields that may hold free text, each with the literal values that its type allows."""
     return {field.name: _literals(field.type) for field in fields(kind) if field.name not in _IDENTIFIERS}
 
 
-class Mask:
+class EventMasker:
+    """A function that returns the masked copy of an event."""
+
     def __init__(self, names: Names) -> None:
         self._names = names
         self._conditions = lru_cache(maxsize=256)(self._value)
@@ -61,7 +65,7 @@ class Mask:
     def __call__(self, event: events.Event) -> events.Event:
         if isinstance(event, _WITHOUT_TEXT):
             return event
-        if isinstance(event, events.TrialStarted):  # a long run has many, and few that differ
+        if isinstance(event, events.TrialStarted):  # cached: a long run has many, and most are the same
             return replace(event, conditions=self._conditions(event.conditions))
         return self._value(event, frozenset())
 
@@ -75,24 +79,26 @@ class Mask:
             masked = {key: self._setting(key, part, literals) for key, part in value.items()}
         elif isinstance(value, Struct):
             masked = self._struct(value)
-        # A default is left out of the JSON only if it is the very same object.
+        # Keep the original object, because the JSON omits a default value only if it is the same object.
         return value if masked == value else typing.cast(_Value, masked)
 
     def _setting(self, name: object, value: object, literals: typing.AbstractSet[str]) -> object:
+        """Masks one value of a dictionary. The whole value is replaced if its key suggests a secret."""
         if isinstance(value, str) and SECRET_NAME.search(str(name)):
             return self._names.alias("SECRET", value)
         return self._value(value, literals)
 
     def _struct(self, value: Struct) -> Struct | None:
+        """Masks a struct. The run's origin is removed, because it consists of private names."""
         match value:
             case Origin():
                 return None
             case Gpu():
                 return replace(value, serial=value.serial and self._names.alias("SERIAL", value.serial))
-            case JitCache(owner=str(owner)) if owner != "root":  # which says that sudo made it
+            case JitCache(owner=str(owner)) if owner != "root":  # "root" shows that sudo created the cache
                 value = replace(value, owner=self._names.alias("USER", owner))
             case Installation(variables=variables) | TextFacts(variables=variables):
                 related = {name: text for name, text in variables.items() if CUDA_VARIABLE.match(name)}
                 value = replace(value, variables=related)
-        parts = _open_fields(type(value)).items()
+        parts = _text_fields(type(value)).items()
         return replace(value, **{name: self._value(getattr(value, name), known) for name, known in parts})

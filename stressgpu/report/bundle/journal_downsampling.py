@@ -1,4 +1,4 @@
-"""Makes a long journal short. Its totals go with it, so what is left out changes no figure in the report."""
+"""Shortens a long journal for the bundle. The totals are kept, so no figure in the report changes."""
 
 import itertools
 import math
@@ -12,42 +12,45 @@ from stressgpu.model import events
 from stressgpu.model.events import Event, TelemetrySample, WorkDone
 
 _WINDOW_SECONDS = 10
-_WINDOWS_BEFORE_TROUBLE = 6
-_MOST_FAULTS_IN_FULL = 10
-# A journal packs to about a tenth.
-_LARGEST_TRIED_WHOLE, _BYTES_OF_READINGS = 100 * 10**6, 30 * 10**6
+_WINDOWS_KEPT_BEFORE_A_FAULT = 6
+_MAX_FAULTS_IN_FULL = 10
+# A journal compresses to about 10% of its size.
+_MAX_WHOLE_JOURNAL_BYTES, _TARGET_READING_BYTES = 100 * 10**6, 30 * 10**6
 
 
 @dataclass(frozen=True)
-class Thinning:
-    one_in: int = 1  # of the windows of readings
-    without_routine: bool = False
+class Downsampling:
+    """How much of a journal to drop. The default drops nothing."""
+
+    one_in: int = 1  # keep the readings of one time window in this many
+    drops_routine_events: bool = False  # also drop most trials and skipped cases, and merge repeated faults
 
     @property
-    def remark(self) -> str | None:
-        if self == Thinning():
+    def note(self) -> str | None:
+        """The explanation for the bundle's README, or None if nothing is dropped."""
+        if self == Downsampling():
             return None
-        remark = (
-            f"journal.jsonl keeps the readings (`telemetry` and `worked` lines) of {_WINDOW_SECONDS} seconds "
-            f"in every {self.one_in * _WINDOW_SECONDS}, and of the minute before its first faults and its "
-            "end. Its `totals` line sums up all of them."
+        note = (
+            "journal.jsonl was shortened. It keeps the readings (`telemetry` and `worked` lines) for "
+            f"{_WINDOW_SECONDS} seconds out of every {self.one_in * _WINDOW_SECONDS}, for the minute before "
+            "each of the first faults, and for the last minute. Its `totals` line includes all readings."
         )
-        routine = " Of the trials it keeps only each GPU's last, and of the skipped cases only the first."
-        return remark + routine * self.without_routine
+        routine = " It keeps only the last trial of each GPU, and only the first skipped cases."
+        return note + routine * self.drops_routine_events
 
 
-def thinnings(journal_bytes: int) -> Iterator[Thinning]:
-    """The gentlest first."""
-    if journal_bytes <= _LARGEST_TRIED_WHOLE:
-        yield Thinning()
-    # A round is 18 windows long, and every part of it should get its turn.
-    least = max(5, math.ceil(journal_bytes / _BYTES_OF_READINGS))
-    one_in = next(number for number in itertools.count(least) if math.gcd(number, 18) == 1)
-    yield Thinning(one_in)
-    yield Thinning(7 * one_in, without_routine=True)
+def downsampling_levels(journal_bytes: int) -> Iterator[Downsampling]:
+    """Yields the levels to try, starting with the one that keeps the most."""
+    if journal_bytes <= _MAX_WHOLE_JOURNAL_BYTES:
+        yield Downsampling()
+    # A round is 18 windows long. A step that is coprime with 18 samples every part of a round.
+    smallest = max(5, math.ceil(journal_bytes / _TARGET_READING_BYTES))
+    one_in = next(number for number in itertools.count(smallest) if math.gcd(number, 18) == 1)
+    yield Downsampling(one_in)
+    yield Downsampling(7 * one_in, drops_routine_events=True)
 
 
-def _without_routine(lines: Iterable[Event], evidence: Evidence) -> Iterator[Event]:
+def _without_routine_events(lines: Iterable[Event], evidence: Evidence) -> Iterator[Event]:
     skips: Counter[tuple[str | None, str]] = Counter()
     repeats: Counter[str] = Counter()
     for event in lines:
@@ -68,25 +71,27 @@ def _without_routine(lines: Iterable[Event], evidence: Evidence) -> Iterator[Eve
 
 
 def _with_fewer_readings(lines: Iterable[Event], one_in: int, evidence: Evidence) -> Iterator[Event]:
-    troubles = [*sorted(evidence.first_seen.values())[:_MOST_FAULTS_IN_FULL], evidence.last_time]
-    in_full = {
-        time // _WINDOW_SECONDS - before for time in troubles for before in range(_WINDOWS_BEFORE_TROUBLE + 1)
+    important_times = [*sorted(evidence.first_seen.values())[:_MAX_FAULTS_IN_FULL], evidence.last_time]
+    full_windows = {
+        time // _WINDOW_SECONDS - before
+        for time in important_times
+        for before in range(_WINDOWS_KEPT_BEFORE_A_FAULT + 1)
     }
     for event in lines:
         if type(event) is TelemetrySample or type(event) is WorkDone:
-            if (window := event.time // _WINDOW_SECONDS) % one_in == 0 or window in in_full:
+            if (window := event.time // _WINDOW_SECONDS) % one_in == 0 or window in full_windows:
                 yield event
         elif not isinstance(event, events.TotalsRecorded | events.RunEnded):
             yield event
 
 
-def thinned(lines: Iterable[Event], thinning: Thinning, evidence: Evidence) -> Iterator[Event]:
-    """`evidence` is that of all the lines."""
-    if thinning == Thinning():
+def downsampled(lines: Iterable[Event], level: Downsampling, evidence: Evidence) -> Iterator[Event]:
+    """Yields the events to keep. `evidence` must come from the whole journal."""
+    if level == Downsampling():
         yield from lines
         return
-    lines = _with_fewer_readings(lines, thinning.one_in, evidence)
-    yield from _without_routine(lines, evidence) if thinning.without_routine else lines
+    lines = _with_fewer_readings(lines, level.one_in, evidence)
+    yield from _without_routine_events(lines, evidence) if level.drops_routine_events else lines
     yield evidence.totals()
     if evidence.ended:
         yield evidence.ended

@@ -1,11 +1,15 @@
-"""Takes names and secrets out of text. Each gets its own alias, so paths that differed still differ."""
+"""Replaces private names and secrets in text. Each gets its own alias, so different paths stay different."""
 
 import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import PurePosixPath
+from typing import get_args
 
+from stressgpu.model.cases import ListedCase
+from stressgpu.model.commands import COMMANDS
 from stressgpu.model.run_origin import Origin
+from stressgpu.workloads import GPU_WORKLOADS, HOST_WORKLOADS
 
 SECRET_NAME = re.compile(
     r"(?:token|secrets?|passw(?:or)?d|passphrase|credentials?|cookie|auth(?:orization)?)(?![a-z])"
@@ -14,21 +18,26 @@ SECRET_NAME = re.compile(
 )
 CUDA_VARIABLE = re.compile(r"CUDA|CUDNN|CUBLAS|NVIDIA_|LD_|NCCL_|(?:PY)?TORCH_|TF_|XLA_|JAX_|CUPY_")
 
-# As names these identify nobody, and as words they are needed. They go only where they can be nothing else.
-_ORDINARY_WORDS = """
+# These words identify nobody, and reports need them. A user or host with such a name is masked only where
+# the word must be a name, as in a home folder.
+_COMMON_WORDS = """
     root user users admin guest test tests testing tester default nobody ubuntu debian centos fedora rocky
     arch linux unix windows docker container runner worker master main node host localhost localdomain server
     client desktop laptop workstation machine system local home public shared data work workspace app dev prod
     build run runs job jobs lab compute cluster cloud login service home lib bin usr opt var tmp etc mnt src
     env venv conda python pip torch pytorch tensorflow jax cupy numpy nvidia cuda cudnn cublas tesla geforce
     quadro titan jetson ampere hopper volta turing pascal maxwell blackwell ada gpu gpus cpu ram ecc pci pcie
-    bus mig xid api jit stressgpu burn doctor repro explain report selftest triage conv rnn lstm gru dropout
-    handles relaunch contention shapes gemm memory cores core pulse power thermal driver kernel library cache
-    error fault status engine graph legacy forward backward filter input output tensor process device version
-    free seed log logs file the and for not with none null unknown simulated simulator hardware software
+    bus mig xid api jit stressgpu report triage lstm gru core power thermal driver kernel library cache
+    error fault status engine graph legacy input output tensor process device version free seed log logs file
+    the and for not with none null unknown simulated simulator hardware software
 """
-_ORDINARY = frozenset(_ORDINARY_WORDS.split())
-# These are words, units or parts of technical names, so they go only where they are a whole folder's name.
+_OWN_NAMES = (
+    *COMMANDS,
+    *(workload.name for workload in (*GPU_WORKLOADS, *HOST_WORKLOADS)),
+    *(word for case in get_args(ListedCase) for word in case.__struct_config__.tag.split("-")),
+)
+_ORDINARY_WORDS = frozenset((*_COMMON_WORDS.split(), *_OWN_NAMES))
+# These are words, units or parts of technical names, so they are masked only as a whole folder name.
 _SHORT_WORDS = "an as at be by cu do id if in io is it ld nn no np nv of on op or py re sm so tf to up"
 _GPU_MODEL = re.compile(r"(?:[abhlptv](?:\d|\d\d?0|\d\d00|16)|(?:g[bh]|[rg]tx)\d{1,4})[a-z]?")
 _ALIAS = re.compile(r"(?:USER|HOST|SERIAL|SECRET)\d*")
@@ -36,8 +45,8 @@ _LONGEST_SHORT_NAME, _SHORTEST_UNMISTAKABLE_NAME = 2, 6
 _SHORTEST_SECRET, _SHORTEST_NUMBER = 6, 4
 
 _NAME = r"\w(?:[\w.-]{0,62}\w)?"
-# Places where a word can only be a name. Each group is called after the kind of name that it holds.
-_PLACES = [
+# Contexts in which a word must be a name. Each group is named after the kind of name that it captures.
+_NAME_PATTERNS = [
     re.compile(source)
     for source in (
         r"(?i:[\\/]Users[\\/]{1,2})(?P<USER>\w[\w.'-]{0,40}(?: \w[\w.'-]{0,40}){1,2})(?=[\\/])",
@@ -54,7 +63,7 @@ _PLACES = [
         r"(?!N/A|0\b)(?P<SERIAL>[\w-]*\d[\w-]*)",
     )
 ]
-_SECRETS = [
+_SECRET_PATTERNS = [
     re.compile(source, re.DOTALL)
     for source in (
         r"://(?P<SECRET>[^\s/@]{1,400})@",
@@ -63,7 +72,7 @@ _SECRETS = [
         r"(?P<SECRET>-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|$))",
         r"(?<![A-Za-z0-9])(?P<SECRET>(?:hf_|gh[opsur]_|github_pat_|glpat-|sk-|nvapi-|xox[a-z]-|pypi-)"
         r"(?=[\w-]{0,80}[A-Z\d])[\w-]{12,}|(?:AKIA|ASIA)[A-Z\d]{12,}|eyJ[\w-]{8,}(?:\.[\w-]+)*)",
-        # Anything else that looks random, but for C++ symbols.
+        # Anything else that looks random, except C++ symbols.
         r"(?<![A-Za-z0-9])(?<!_)(?P<SECRET>[0-9a-f]{32,}|(?=(?:[A-Za-z]{0,40}\d+(?=[A-Za-z])){3})"
         r"(?=[a-z\d]{0,40}[A-Z])(?=[A-Z\d]{0,40}[a-z])[A-Za-z\d]{20,})(?![A-Za-z0-9])",
     )
@@ -76,39 +85,46 @@ _SETTING = re.compile(
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{3,}")
 
 
-def _hidden_value(setting: re.Match[str]) -> bool:
-    """Whether it gives a secret, or sets a variable that has nothing to do with CUDA."""
+def _has_private_value(setting: re.Match[str]) -> bool:
+    """Whether the setting holds a secret, or sets a variable that is unrelated to CUDA."""
     name, sign, value = setting.group("name", "sign", "value")
     if sign == " " and not name.startswith("--"):
         return False
     if SECRET_NAME.search(name.replace("-", "_")):
         return True
-    foreign = sign == "=" and _VARIABLE.fullmatch(name) and not CUDA_VARIABLE.match(name)
-    return bool(foreign) and not value.isdecimal()
+    unrelated = sign == "=" and _VARIABLE.fullmatch(name) and not CUDA_VARIABLE.match(name)
+    return bool(unrelated) and not value.isdecimal()
 
 
 def _is_ordinary(name: str) -> bool:
+    """Whether `name` is too common to identify anyone, and so must not be masked everywhere."""
     if name.isdecimal():
         return len(name) < _SHORTEST_NUMBER
-    return name.lower() in _ORDINARY or bool(_GPU_MODEL.fullmatch(name.lower()) or _ALIAS.fullmatch(name))
+    return name.lower() in _ORDINARY_WORDS or bool(
+        _GPU_MODEL.fullmatch(name.lower()) or _ALIAS.fullmatch(name)
+    )
 
 
-def _wherever_it_shows(name: str) -> str:
+def _pattern_anywhere(name: str) -> str:
+    """Returns a pattern that finds `name` as a word. A long name is also found at either end of a word."""
     quoted = re.escape(name)
     if len(name) >= _SHORTEST_UNMISTAKABLE_NAME:
         return rf"(?<![a-z]){quoted}|{quoted}(?![a-z])"
     return rf"(?<![a-z]){quoted}(?![a-z])"
 
 
-def _where_it_is_a_name(name: str) -> str:
-    """A number or two letters can be much else, except as a part of a file's name or a folder's."""
+def _pattern_as_name(name: str) -> str:
+    """Returns a pattern that finds `name` where it is likely to be a name.
+
+    A number or two letters can mean many things, so these are found only in the names of files and folders.
+    """
     quoted = re.escape(name)
     folder, end = rf"(?<=[/\\]){quoted}(?=[/\\])", r"(?![a-z\d]|/s\b|\.\d)"
-    if name.isdecimal():  # and not in 1/N, N-2, -N or 1.N
+    if name.isdecimal():  # but not in 1/N, N-2, -N or 1.N
         before = r"(?:(?<=_)|(?<=[a-z]-)|(?<=(?<!\d)[/\\])|(?<=[a-z]\d[/\\]))"
         after = r"(?=_|[-./\\][a-z])"
     elif len(name) > _LONGEST_SHORT_NAME:
-        return _wherever_it_shows(name)
+        return _pattern_anywhere(name)
     elif len(name) == 1 or name in _SHORT_WORDS.split():
         return folder
     else:
@@ -116,20 +132,22 @@ def _where_it_is_a_name(name: str) -> str:
     return rf"{folder}|{before}{quoted}{end}|(?<![a-z\d]){quoted}{end}{after}"
 
 
-def _forms(kind: str, name: str) -> list[str]:
-    """People shorten and respell a name when they call a file after it."""
+def _spellings(kind: str, name: str) -> list[str]:
+    """Returns the ways in which people shorten or respell a name, for example in a file name."""
     if kind == "HOST" and not name.replace(".", "").isdecimal():
         first, _, domain = name.partition(".")
         return [name, first, domain] if "." in domain else [name, first]
-    if kind == "USER":  # a directory's accounts are NAME@DOMAIN, DOMAIN\NAME or DOMAIN+NAME
+    if kind == "USER":  # a directory service's accounts are NAME@DOMAIN, DOMAIN\NAME or DOMAIN+NAME
         parts = re.split(r"[@\\+]", name)
         return [name, *parts, *(re.sub(r"[._ -]", mark, part) for part in parts for mark in "._-")]
     return [name]
 
 
 class Names:
+    """The private names and secrets of one bundle. `mask(text)` replaces them with their aliases."""
+
     def __init__(self, origins: Iterable[Origin], serials: Iterable[str], texts: Iterable[str]) -> None:
-        """A name that one of `texts` gives away, as in a home folder, is then masked wherever it shows."""
+        """Also learns the names that `texts` reveal, such as in a home folder, and masks them everywhere."""
         self._aliases: dict[str, dict[str, str]] = {"USER": {}, "HOST": {}, "SERIAL": {}, "SECRET": {}}
         homes: set[str] = set()
         known = [("SERIAL", serial) for serial in serials]
@@ -139,58 +157,59 @@ class Names:
             known += [("SECRET", secret) for secret in origin.secrets]
         known += [("USER", PurePosixPath(home).name) for home in sorted(homes)]
         for text in texts:
-            found = (match for place in _PLACES for match in place.finditer(text))
+            found = (match for pattern in _NAME_PATTERNS for match in pattern.finditer(text))
             known += [pair for match in found for pair in match.groupdict().items()]
-        self._words: dict[str, str] = {}
-        self._sources: dict[str, str] = {}  # of the pattern that finds each word
+        self._words: dict[str, str] = {}  # the alias of each word
+        self._word_patterns: dict[str, str] = {}  # the regular expression that finds each word
         for kind, name in dict.fromkeys(known):
-            self._learn(kind, name)
+            self._add_name(kind, name)
         # /root is a home only at the start of a path.
         self._homes = _any_of(
             {home: r"(?<![\w./-])" * (home.count("/") < 2) + re.escape(home) + r"(?![\w-])" for home in homes}
         )
-        self._any_word = _any_of(self._sources, re.IGNORECASE)
+        self._any_word = _any_of(self._word_patterns, re.IGNORECASE)
         self.mask = lru_cache(maxsize=2**14)(self._mask)
 
     def alias(self, kind: str, name: str) -> str:
+        """Returns the alias of `name`, such as USER or USER2. The same name always gets the same alias."""
         if _ALIAS.fullmatch(name):
             return name
         aliases = self._aliases[kind]
         return aliases.setdefault(name, f"{kind}{len(aliases) + 1 if aliases else ''}")
 
-    def _learn(self, kind: str, name: str) -> None:
+    def _add_name(self, kind: str, name: str) -> None:
         if not name:
             return
         alias, is_name = self.alias(kind, name), kind in ("USER", "HOST")
-        for form in filter(None, _forms(kind, name)):
-            if not _is_ordinary(form) if is_name else len(form) >= _SHORTEST_SECRET:
-                self._words.setdefault(word := form.lower(), alias)
+        for spelling in filter(None, _spellings(kind, name)):
+            if not _is_ordinary(spelling) if is_name else len(spelling) >= _SHORTEST_SECRET:
+                self._words.setdefault(word := spelling.lower(), alias)
                 if not is_name:
-                    self._sources[word] = _wherever_it_shows(word)
-                self._sources.setdefault(word, _where_it_is_a_name(word))
+                    self._word_patterns[word] = _pattern_anywhere(word)
+                self._word_patterns.setdefault(word, _pattern_as_name(word))
 
     def _mask(self, text: str) -> str:
-        for secret in _SECRETS:
-            text = secret.sub(self._with_aliases, text)
-        text = self._without_settings(text)
+        for secret in _SECRET_PATTERNS:
+            text = secret.sub(self._replace_groups, text)
+        text = self._mask_settings(text)
         text = self._homes.sub(lambda home: f"/home/{self.alias('USER', PurePosixPath(home[0]).name)}", text)
-        for place in _PLACES:
-            text = place.sub(self._with_aliases, text)
+        for pattern in _NAME_PATTERNS:
+            text = pattern.sub(self._replace_groups, text)
         return self._any_word.sub(lambda word: self._words.get(word[0].lower(), "USER"), text)
 
-    def _with_aliases(self, match: re.Match[str]) -> str:
+    def _replace_groups(self, match: re.Match[str]) -> str:
         parts, at = [], match.start()
         for kind, name in match.groupdict().items():
             parts += [match.string[at : match.start(kind)], self.alias(kind, name)]
             at = match.end(kind)
         return "".join(parts) + match.string[at : match.end()]
 
-    def _without_settings(self, text: str) -> str:
+    def _mask_settings(self, text: str) -> str:
         parts, at = [], 0
         for setting in _SETTING.finditer(text):
             start, end = setting.span("value")
-            if start >= at and _hidden_value(setting):
-                if setting["line"] is not None:  # as `env` prints them, spaces and all
+            if start >= at and _has_private_value(setting):
+                if setting["line"] is not None:  # a line as `env` prints it: the value can contain spaces
                     end = line_end if (line_end := text.find("\n", start)) >= 0 else len(text)
                 parts += [text[at:start], self.alias("SECRET", text[start:end])]
                 at = end
@@ -198,6 +217,6 @@ class Names:
 
 
 def _any_of(sources: dict[str, str], flags: int = 0) -> re.Pattern[str]:
-    """The longest first, since one name can hold another."""
+    """Combines patterns. The longest name is tried first, because one name can contain another."""
     ordered = (sources[name] for name in sorted(sources, key=lambda name: (-len(name), name)))
     return re.compile("|".join(ordered) or "(?!)", flags)

@@ -1,7 +1,9 @@
-"""Names and secrets in text, and the words that only look like them."""
+"""Masking of names and secrets in text, and words that must not be masked."""
 
 import pytest
 
+from stressgpu.commands.burn import WORKLOAD_NAMES
+from stressgpu.model.commands import COMMANDS
 from stressgpu.model.run_origin import Origin
 from stressgpu.report.bundle.logs import without_processes
 from stressgpu.report.bundle.text_masking import Names
@@ -37,7 +39,7 @@ def masked(text, *origins):
         ("Authorization: Bearer abc123def456", "Authorization: SECRET2"),
     ],
 )
-def test_what_is_private_is_masked_and_masking_again_changes_nothing(text, expected):
+def test_private_text_is_masked_and_masking_again_changes_nothing(text, expected):
     assert masked(text, MINE) == expected
     assert masked(expected) == expected
 
@@ -45,7 +47,7 @@ def test_what_is_private_is_masked_and_masking_again_changes_nothing(text, expec
 @pytest.mark.parametrize(
     "name", ["root", "gpu", "a", "test", "nvidia", "h100", "pulse", "in", "inter", "stream"]
 )
-def test_a_short_or_common_name_goes_only_where_it_is_a_name(name):
+def test_a_short_or_common_name_is_masked_only_where_it_must_be_a_name(name):
     origin = Origin(users=(name,), homes=(f"/home/{name}",), hosts=(name,))
     prose = (
         "In pulse, a test on GPU 0 (NVIDIA H100) gave CUDNN_STATUS_INTERNAL_ERROR in cudaStreamCreate: "
@@ -62,7 +64,7 @@ def test_a_short_or_common_name_goes_only_where_it_is_a_name(name):
         ("al.smith", "al_smith"),
     ],
 )
-def test_any_user_name_goes_from_the_names_of_files_and_no_figure_does(user, short):
+def test_a_user_name_is_masked_in_file_names_but_not_in_figures(user, short):
     paths = "scratch/{0}_runs/{0}-cudnn.log --out runs/{0} {0}_out run-{0} '{0}.log' /data1/{0} {0}/x"
     figures = (
         " 104522 calls, 4096/104522, 4096-104522, -104522, 0.104522, 104522.5, 4096/s, 9 GB/s, dw[4096], "
@@ -73,9 +75,15 @@ def test_any_user_name_goes_from_the_names_of_files_and_no_figure_does(user, sho
 
 
 @pytest.mark.parametrize("name", ["so", "sm", "tf", "in", "9", "64", "01"])
-def test_a_name_that_is_part_of_a_technical_one_leaves_it_alone(name):
+def test_a_technical_name_that_contains_a_user_name_is_not_changed(name):
     text = "lib/x86_64/libcudnn.so.9 a/b.so sm_90 tf.keras TF_CPP built-in repro/01-conv-forward.cpp"
     assert masked(text, Origin(users=(name,))) == text
+
+
+@pytest.mark.parametrize("name", [*WORKLOAD_NAMES, *COMMANDS, "backward", "filter", "transfer"])
+def test_a_user_named_like_a_workload_command_or_operation_does_not_mask_that_word(name):
+    origin = Origin(users=(name,), homes=(f"/home/{name}",))
+    assert masked(f"/home/{name}/x: `{name}` failed", origin) == f"/home/USER/x: `{name}` failed"
 
 
 def test_roots_home_is_masked_only_at_the_start_of_a_path():
@@ -83,7 +91,7 @@ def test_roots_home_is_masked_only_at_the_start_of_a_path():
     assert masked("/root/.nv:/opt/root/lib:/rootfs", origin) == "/home/USER/.nv:/opt/root/lib:/rootfs"
 
 
-def test_what_nvidia_needs_is_left_alone():
+def test_technical_text_that_nvidia_needs_is_not_changed():
     technical = (
         "cudnnSetConvolution2dDescriptor _ZN5cudnn3cnn5infer9Engine12E CUBLAS_WORKSPACE_CONFIG=:4096:8 "
         "GPU-8f6a1c2e-77aa-4b1c-9d3e-0123456789ab 9.10.2.21 max_tokens=512 tokenizer: fast "
@@ -94,7 +102,7 @@ def test_what_nvidia_needs_is_left_alone():
         assert masked(text, MINE) == text
 
 
-def test_processes_are_cut_from_nvidia_smi_even_with_line_breaks_in_their_commands():
+def test_processes_are_removed_from_nvidia_smi_even_with_line_breaks_in_their_commands():
     gpu = "GPU 00000000:0{}:00.0\n    Product Name : H100\n"
     processes = "    Processes\n        Process ID : 7\n            Name : python -c 'a\nb\n    c' --key x\n"
     text = (
