@@ -8,9 +8,10 @@ from benchmarks.gpu import Tape
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import MemoryCase, TensorCase
 from stressgpu.model.tensors import DensePattern, WordPattern
-from stressgpu.verify import memory
+from stressgpu.ops.memory import operation as memory
+from stressgpu.ops.registry import operation_for
 from stressgpu.verify.checked_loop import CheckedLoop
-from stressgpu.verify.sizing import usable_bytes
+from stressgpu.verify.gpu_limits import usable_bytes
 
 _SECONDS_BETWEEN_WAITS = 0.1
 
@@ -34,7 +35,7 @@ def checked(device: Device, case: TensorCase) -> Load:
 
     def load(seconds: float) -> Run:
         tape = Tape()
-        loop = CheckedLoop(device, case, usable_bytes(device), tape.meter(case))
+        loop = CheckedLoop(device, operation_for(case), usable_bytes(device), tape.meter(case))
         started = time.monotonic()
         loop.run(started + seconds)
         ended = time.monotonic()
@@ -48,7 +49,7 @@ def unchecked(device: Device, case: TensorCase) -> Load:
     """The same plan, buffers and kind of input, launched back to back."""
 
     def load(seconds: float) -> Run:
-        loop = CheckedLoop(device, case, usable_bytes(device), Tape().meter(case))
+        loop = CheckedLoop(device, operation_for(case), usable_bytes(device), Tape().meter(case))
         plan, operands = loop.oracle.plans[0], loop.operands
         operands.fill({name: DensePattern(seed) for seed, name in enumerate(operands.inputs)})
         started, turns = time.monotonic(), 1

@@ -18,7 +18,8 @@ from benchmarks import loads, peer_programs
 from benchmarks.gpu import OpenGpu, open_gpu
 from stressgpu.machine.protocols import Monitor
 from stressgpu.model.cases import AnyConv, ConvForward, TensorCase
-from stressgpu.verify.sizing import fit, flops_limit, usable_bytes
+from stressgpu.ops.registry import operation_for
+from stressgpu.verify.gpu_limits import flops_limit, usable_bytes
 from stressgpu.workloads.conv import heaviest
 from stressgpu.workloads.gemm import product
 from stressgpu.workloads.network_layers import convolution
@@ -76,7 +77,7 @@ def _entrants(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator[E
     device = gpu.device
 
     def fitted(case: TensorCase) -> TensorCase:
-        return fit(case, usable_bytes(device), flops_limit(device.gpu, case.dtype))
+        return operation_for(case).fit(usable_bytes(device), flops_limit(device.gpu, case.dtype)).case
 
     def heavy(name: str, load: loads.Load, case: TensorCase, share: float = 1 / 3) -> Entrant:
         return Entrant(name, load, "TFLOP/s", case.flops / 1e12, share)

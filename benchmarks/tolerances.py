@@ -16,10 +16,11 @@ from stressgpu.machine.buffers import Pending, Slots
 from stressgpu.machine.errors import UnsupportedError
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import AnyConv, RnnCase, TensorCase
+from stressgpu.ops.registry import operation_for
 from stressgpu.reference.bit_patterns import Array, bit_type, to_values
-from stressgpu.verify.checked_loop import CheckedLoop, MisdescribedEngineError
+from stressgpu.verify.checked_loop import CheckedLoop, UndeclaredTransformError
+from stressgpu.verify.gpu_limits import flops_limit, usable_bytes
 from stressgpu.verify.mismatches import MismatchError, require_close
-from stressgpu.verify.sizing import fit, flops_limit, usable_bytes
 from stressgpu.workloads import conv, gemm, rnn, shapes
 from stressgpu.workloads.base import WorkloadSettings
 
@@ -58,18 +59,24 @@ def _cases(device: Device, seed: int) -> Iterator[TensorCase]:
         for trial in workload.WORKLOAD.trials(setting):
             for planned in trial.cases:
                 assert isinstance(planned, TensorCase)
-                case = fit(planned, usable_bytes(device), flops_limit(device.gpu, planned.dtype))
+                case = (
+                    operation_for(planned)
+                    .fit(usable_bytes(device), flops_limit(device.gpu, planned.dtype))
+                    .case
+                )
                 if workload is shapes and isinstance(case, AnyConv):
-                    yield from (replace(case, engine=engine) for engine in device.engines(case))
+                    yield from (
+                        replace(case, engine=engine) for engine in device.engines(operation_for(case))
+                    )
                 else:
                     yield case
 
 
 def _run(device: Device, gauge: _Gauge, case: TensorCase) -> CheckedLoop:
-    gauge.used, loop = {}, CheckedLoop(device, case, usable_bytes(device), Tape().meter(case))
+    gauge.used, loop = {}, CheckedLoop(device, operation_for(case), usable_bytes(device), Tape().meter(case))
     try:
         loop.run(0)
-    except MisdescribedEngineError:
+    except UndeclaredTransformError:
         return _run(device, gauge, case)
     except MismatchError as error:
         print(f"FAULT {loop.case}: {error}")
@@ -85,7 +92,7 @@ def main() -> None:
     shares: dict[tuple[str, str, str], list[tuple[float, str]]] = defaultdict(list)
     with (
         mock.patch.object(device, "compare", gauge.compare),
-        mock.patch("stressgpu.verify.oracles.contraction.require_close", gauge.require_close),
+        mock.patch("stressgpu.verify.contraction_oracle.require_close", gauge.require_close),
     ):
         for case in _cases(device, options.seed):
             if time.monotonic() >= until:

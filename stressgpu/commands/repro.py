@@ -21,6 +21,7 @@ from stressgpu.model.report import Report
 from stressgpu.model.repro import Target
 from stressgpu.model.seeds import derive
 from stressgpu.model.trials import REPRO, ReproCondition
+from stressgpu.ops.registry import operation_for
 from stressgpu.readers.repro_targets import read_target
 from stressgpu.run.worker_process import Deadlines
 from stressgpu.session.machine_identity import printable
@@ -105,7 +106,7 @@ class _Repro:
 
     def __init__(self, target: Target, plan: ReplayPlan, options: ReproOptions, simulated: bool) -> None:
         self._plan, self._options, self._simulated = plan, options, simulated
-        cases = [size_limits.runnable(case) for case in target.cases]
+        cases = [operation_for(case).for_replay() for case in target.cases]
         self.host_cases: list[Case] = [case for case in cases if case.on_host]
         self.gpu_cases = [case for case in cases if not case.on_host]
 
@@ -129,7 +130,7 @@ class _Repro:
                 step = "Run your program with a smaller batch size, and record a new log."
                 context.supervisor.record(WarningIssued(gpu=gpu.uuid, message=message, next_step=step))
             else:
-                cases.append(size_limits.as_run_on(gpu, case, scale_down=self._simulated))
+                cases.append(operation_for(case).for_gpu(gpu, scale_down=self._simulated))
         return cases
 
     async def work(self, context: RunContext) -> RunEnded | None:
@@ -175,7 +176,9 @@ def repro(
     if simulated:
         target = replace(target, notes=(*target.notes, _SCALED_DOWN))
     work = _Repro(target, plan, options, simulated)
-    set_up_seconds = Deadlines.set_up + max(map(size_limits.reference_seconds, work.gpu_cases), default=0)
+    set_up_seconds = Deadlines.set_up + max(
+        (operation_for(case).reference_seconds for case in work.gpu_cases), default=0
+    )
     run_plan = RunPlan(
         command=REPRO,
         seed=seed,

@@ -10,8 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from stressgpu.machine.buffers import GUARD_BYTES, Buffer, Pending, Slots
-from stressgpu.machine.protocols import Device, ExecutionPlan, Host, Numerics
-from stressgpu.model.cases import TensorCase, Unit
+from stressgpu.machine.protocols import Device, ExecutionPlan, Host, LibraryWork, Numerics
+from stressgpu.model.cases import Unit
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.tensors import DensePattern, Pattern, WordPattern
 from stressgpu.model.trials import InjectedFault
@@ -38,20 +38,20 @@ class _Wrapper:
         return getattr(self._inner, name)
 
 
-class _Planted(_Wrapper):
-    def __init__(self, inner: Any, plant: InjectedFault) -> None:
+class _Faulty(_Wrapper):
+    def __init__(self, inner: Any, fault: InjectedFault) -> None:
         super().__init__(inner)
-        self.plant, self._done = plant, False
+        self.fault, self._done = fault, False
 
-    def due(self, *kinds: str) -> bool:
-        """True once only."""
-        if self._done or self.plant.kind not in kinds:
+    def is_due(self, *kinds: str) -> bool:
+        """Returns True the first time that it is asked about the fault's kind, and never again."""
+        if self._done or self.fault.kind not in kinds:
             return False
         self._done = True
         return True
 
 
-class _PlantedDevice(_Planted):
+class _FaultyDevice(_Faulty):
     dense_launches: int | None = None
 
     def flip(self, buffer: Buffer, offset: int) -> None:
@@ -63,84 +63,84 @@ class _PlantedDevice(_Planted):
         self._inner.fill(slots, pattern)
 
     def prepare(
-        self, case: TensorCase, scratch_limit: int, accept: Callable[[Numerics], bool]
+        self, work: LibraryWork, scratch_limit: int, accept: Callable[[Numerics], bool]
     ) -> ExecutionPlan:
-        return cast(ExecutionPlan, _PlantedPlan(self._inner.prepare(case, scratch_limit, accept), self))
+        return cast(ExecutionPlan, _FaultyPlan(self._inner.prepare(work, scratch_limit, accept), self))
 
     def sweep(
         self, buffer: Buffer, expect: WordPattern | None, write: WordPattern | None, descending: bool = False
     ) -> Pending:
-        if expect is not None and expect.start == 0 and self.due("memory"):
-            self.flip(buffer, self.plant.place)
+        if expect is not None and expect.start == 0 and self.is_due("memory"):
+            self.flip(buffer, self.fault.place)
         return cast(Pending, self._inner.sweep(buffer, expect, write, descending))
 
     def write(self, buffer: Buffer, data: Array) -> None:
         self._inner.write(buffer, data)
-        if self.due("transfer"):
-            self.flip(buffer, self.plant.place)
+        if self.is_due("transfer"):
+            self.flip(buffer, self.fault.place)
 
     def exercise_cores(self, unit: Unit, seed: int) -> tuple[Array, Array]:
         multiprocessors, digests = self._inner.exercise_cores(unit, seed)
-        blocks = np.flatnonzero(multiprocessors == self.plant.place)
-        if len(blocks) and self.due("multiprocessor"):
+        blocks = np.flatnonzero(multiprocessors == self.fault.place)
+        if len(blocks) and self.is_due("multiprocessor"):
             digests[blocks[0], 0] ^= 1
         return multiprocessors, digests
 
 
-class _PlantedPlan(_Wrapper):
-    def __init__(self, inner: ExecutionPlan, device: _PlantedDevice) -> None:
+class _FaultyPlan(_Wrapper):
+    def __init__(self, inner: ExecutionPlan, device: _FaultyDevice) -> None:
         super().__init__(inner)
         self._device = device
 
     def launch(
         self, shared: Mapping[str, Slots], outputs: Mapping[str, Slots], count: int, seed: int
     ) -> None:
-        device, plant = self._device, self._device.plant
+        device, fault = self._device, self._device.fault
         if device.dense_launches is not None:
             device.dense_launches += 1
-        # On dense inputs and after their first call, where a low bit is hardest to see.
+        # Inject after the first call on dense inputs, where a wrong low bit is hardest to detect.
         kinds = ("flipped-bit", "nan", "dropped-write", "corrupted-input", "stray-write", "crash", "stall")
-        if device.dense_launches != 2 or not device.due(*kinds):
+        if device.dense_launches != 2 or not device.is_due(*kinds):
             self._inner.launch(shared, outputs, count, seed)
             return
         output, first_input = next(iter(outputs.values())), next(iter(shared.values()))
         size = FORMATS[output.tensor.dtype].size
-        element = output.payload().part(plant.place * size % output.tensor.bytes, size)
+        element = output.payload().part(fault.place * size % output.tensor.bytes, size)
         before = device.read(element)
         self._inner.launch(shared, outputs, count, seed)
-        if plant.kind == "flipped-bit":
+        if fault.kind == "flipped-bit":
             device.flip(element, 0)
-        elif plant.kind == "nan":
+        elif fault.kind == "nan":
             device.write(element, to_bits(np.array([np.nan]), output.tensor.dtype))
-        elif plant.kind == "dropped-write":
+        elif fault.kind == "dropped-write":
             device.write(element, before)
-        elif plant.kind == "corrupted-input":
-            device.flip(first_input.payload(), plant.place * size)
-        elif plant.kind == "stray-write":
-            device.flip(output.buffer, GUARD_BYTES + plant.place * size)
-        elif plant.kind == "crash":
+        elif fault.kind == "corrupted-input":
+            device.flip(first_input.payload(), fault.place * size)
+        elif fault.kind == "stray-write":
+            device.flip(output.buffer, GUARD_BYTES + fault.place * size)
+        elif fault.kind == "crash":
             crash()
         else:
             stall()
 
 
-class _PlantedHost(_Planted):
+class _FaultyHost(_Faulty):
     def compute(self, core: int, work: Callable[[], Array]) -> Array:
         result: Array = self._inner.compute(core, work)
-        if core == self.plant.place and self.due("cpu"):
+        if core == self.fault.place and self.is_due("cpu"):
             result = result.copy()
             result.flat[0] ^= 1
         return result
 
     def store(self, target: Array, values: Array) -> None:
         self._inner.store(target, values)
-        if self.due("ram"):
-            target.view(np.uint8)[self.plant.place] ^= 1
+        if self.is_due("ram"):
+            target.view(np.uint8)[self.fault.place] ^= 1
 
 
-def device_with_fault(device: Device, plant: InjectedFault | None) -> Device:
-    return device if plant is None else cast(Device, _PlantedDevice(device, plant))
+def device_with_fault(device: Device, fault: InjectedFault | None) -> Device:
+    return device if fault is None else cast(Device, _FaultyDevice(device, fault))
 
 
-def host_with_fault(host: Host, plant: InjectedFault | None) -> Host:
-    return host if plant is None else cast(Host, _PlantedHost(host, plant))
+def host_with_fault(host: Host, fault: InjectedFault | None) -> Host:
+    return host if fault is None else cast(Host, _FaultyHost(host, fault))

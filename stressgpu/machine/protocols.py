@@ -1,34 +1,39 @@
-"""What a machine must offer. These are primitives only: every check is built above them."""
+"""The interfaces that both the real and the simulated machine implement. They contain no checks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from stressgpu.machine.buffers import Buffer, Pending, Slots
+from stressgpu.machine.simulation import Simulation
 from stressgpu.model.bench import Clock, Laps
-from stressgpu.model.cases import AnyConv, Engine, TensorCase, Unit
+from stressgpu.model.cases import Engine, TensorCase, Unit
 from stressgpu.model.events import LibrariesMapped, TelemetrySample
 from stressgpu.model.installation import GpuState, Installation
 from stressgpu.model.machine import Gpu
 from stressgpu.model.tensors import Pattern, WordPattern
 from stressgpu.reference.bit_patterns import Array
 from stressgpu.reference.contraction import Contraction
-from stressgpu.reference.rnn import WeightLayout
+
+if TYPE_CHECKING:
+    from stressgpu.machine.cuda.library_handles import LibraryHandles
 
 
 @dataclass(frozen=True)
 class Numerics:
+    """The numerical properties of an engine that decide how its results can be checked."""
+
     repeatable: bool = True  # the same inputs give the same bits
     transforms: bool = False  # FFT or Winograd, so even whole numbers are not exact
 
 
 class ExecutionPlan(Protocol):
-    """A case, ready to launch."""
+    """A case that is prepared on a device, and ready to launch."""
 
     case: TensorCase  # with its engine resolved
     numerics: Numerics
     scratch: Mapping[str, int]  # bytes of working memory, by name
-    weight_layout: WeightLayout | None
+    details: object  # anything else that the operation learned from the library, such as a memory layout
 
     @property
     def calls(self) -> int:
@@ -40,12 +45,24 @@ class ExecutionPlan(Protocol):
         """Queues `count` launches. Each writes to its own slot of the outputs."""
 
     def time_by(self, clock: Clock | None) -> None:
-        """Has later launches timed, or with None no longer."""
+        """Times later launches with that clock. None turns timing off."""
 
     def laps(self) -> Laps:
-        """Those since it was last asked. At first they include the steps that made and first ran it."""
+        """Returns the times measured since the last call. The first call also returns the set-up times."""
 
     def close(self) -> None: ...
+
+
+class LibraryWork(Protocol):
+    """A case that a library computes. Its operation, in `ops/`, prepares it on each kind of device."""
+
+    def cuda_plan(
+        self, handles: "LibraryHandles", scratch_limit: int, accept: Callable[[Numerics], bool]
+    ) -> ExecutionPlan: ...
+
+    def cuda_engines(self, handles: "LibraryHandles") -> list[Engine]: ...
+
+    def simulation(self) -> Simulation: ...
 
 
 class Device(Protocol):
@@ -56,27 +73,27 @@ class Device(Protocol):
     def free_bytes(self) -> int: ...
 
     def used_bytes(self) -> int:
-        """By this process where the driver can tell, and otherwise by all."""
+        """Returns the memory that this process uses if the driver reports it, or else the total in use."""
 
     def allocate(self, size: int) -> Buffer: ...
 
     def allocate_pinned(self, size: int) -> Array:
-        """Page-locked bytes of host memory."""
+        """Allocates page-locked host memory."""
 
     def allocate_on_peer(self, size: int) -> Buffer:
-        """Memory of the second visible GPU, which this one can reach directly."""
+        """Allocates memory on the second visible GPU, and enables direct access to it."""
 
     def clear(self, buffer: Buffer, byte: int) -> None: ...
 
     def write(self, buffer: Buffer, data: Array) -> None: ...
 
     def read(self, buffer: Buffer, into: Array | None = None) -> Array:
-        """The buffer's bytes."""
+        """Returns the buffer's bytes."""
 
     def copy(self, target: Buffer, source: Buffer) -> None: ...
 
     def gather(self, slots: Slots, indices: Array) -> Array:
-        """The bit patterns of some of the first slot's elements."""
+        """Returns the bit patterns of some of the first slot's elements."""
 
     def fill(self, slots: Slots, pattern: Pattern) -> None: ...
 
@@ -95,33 +112,34 @@ class Device(Protocol):
         """Reads each word, then overwrites it unless it was wrong. Sizes are multiples of 16 bytes."""
 
     def contract_integers(self, sum_: Contraction, a: Slots, b: Slots, out: Slots) -> None:
-        """Works in plain integer arithmetic, with no library."""
+        """Computes the contraction in plain integer arithmetic, with no library."""
 
     def exercise_cores(self, unit: Unit, seed: int) -> tuple[Array, Array]:
         """Runs the same block many times over. Returns each block's SM, and its threads' digests."""
 
-    def engines(self, case: AnyConv) -> list[Engine]:
-        """Every engine that can run the case."""
+    def engines(self, work: LibraryWork) -> list[Engine]:
+        """Returns every engine that can run the case."""
 
     def finds_transform(
         self, plan: ExecutionPlan, shared: Mapping[str, Slots], outputs: Mapping[str, Slots]
     ) -> bool:
-        """Whether a plan that was not declared as FFT or Winograd launches such kernels. Runs none of them.
+        """Returns whether the plan has FFT or Winograd kernels that cuDNN did not declare. It runs no kernel.
 
-        If so, `prepare` describes that engine truly from now on.
+        If it has, `prepare` marks that engine as a transform from now on.
         """
 
     def prepare(
-        self, case: TensorCase, scratch_limit: int, accept: Callable[[Numerics], bool]
-    ) -> ExecutionPlan: ...
+        self, work: LibraryWork, scratch_limit: int, accept: Callable[[Numerics], bool]
+    ) -> ExecutionPlan:
+        """Returns a plan that needs at most `scratch_limit` bytes, and whose numerics `accept` allows."""
 
     def wait(self) -> None: ...
 
     def pending_error(self) -> str | None:
-        """The name of the CUDA error that has spoilt this process, if one has."""
+        """Returns the name of the CUDA error that has made this process's context unusable, if any."""
 
     def another_stream(self) -> "Device":
-        """The same GPU, for the calling thread to use."""
+        """Returns a new stream on the same GPU, for the calling thread to use."""
 
     def close(self) -> None: ...
 
@@ -147,7 +165,7 @@ class Inventory:
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
     problems: tuple[str, ...] = ()  # why there are no GPUs, or why some cannot be used
-    untested: tuple[str, ...] = ()  # parts that are out of CUDA's sight for a good reason
+    untested: tuple[str, ...] = ()  # hardware that CUDA cannot see, for a valid reason
     init_error: str | None = None  # the name of cuInit's status, if it failed
 
 
@@ -158,20 +176,20 @@ class Machine(Protocol):
         """Loads cuDNN if need be, and says which files this process has mapped."""
 
     def load_every_part(self) -> None:
-        """Has cuDNN load the sub-libraries that real work would. Needs no GPU."""
+        """Makes cuDNN load the sub-libraries that real work would. Needs no GPU."""
 
     def installation(self) -> Installation: ...
 
     def gpu_states(self) -> tuple[GpuState, ...]: ...
 
     def start_cuda(self) -> None:
-        """As a program does just by asking whether there is a GPU."""
+        """Initialises CUDA, as a program does when it asks whether there is a GPU."""
 
     def first_handle(self, gpu: Gpu) -> None:
         """Creates and destroys a cuDNN handle before the GPU is opened, so that cuDNN makes the context."""
 
     def hold(self, gpu: Gpu, leave: int) -> None:
-        """Keeps all but `leave` bytes of the GPU's memory from other processes, until this one ends."""
+        """Allocates all of the GPU's memory except `leave` bytes, until this process ends."""
 
     def open(self, gpu: Gpu) -> Device: ...
 

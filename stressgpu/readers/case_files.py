@@ -14,7 +14,7 @@ from stressgpu.model.errors import UsageError
 from stressgpu.model.events import FORMAT, FaultSeen, ReproducerMade, ReproTargetRead, RunStarted
 from stressgpu.model.faults import Fault
 from stressgpu.model.repro import Reproducer, Target
-from stressgpu.readers.case_validation import why_invalid
+from stressgpu.ops.registry import why_invalid
 from stressgpu.readers.journal import JOURNAL, read_events
 from stressgpu.readers.text_lines import name_of, read_blocks, without_prefixes
 

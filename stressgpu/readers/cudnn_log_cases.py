@@ -10,14 +10,15 @@ from typing import Literal, NamedTuple, TypeVar
 from stressgpu.log_parsers.cudnn_log import Record, Splitter
 from stressgpu.model.cases import HandleCase, ListedCase
 from stressgpu.model.repro import LeftOut, Target
-from stressgpu.readers.cudnn_log_calls import LEGACY_CONVOLUTION, Work, version_name, work_of
+from stressgpu.ops.logged_call import version_name
+from stressgpu.ops.registry import operation_of_call
+from stressgpu.readers.cudnn_log_calls import LoggedWork, work_of
 
 MOST_CASES = 256
 _MOST_LEFT_OUT, _MOST_FAILURES, _MOST_NOTES = 50, 5, 20
 _MOST_REMEMBERED = 1024
 
 _CREATE, _FINALIZE, _INTERNAL = "cudnnCreate", "cudnnBackendFinalize", "cudnnBackendExecuteInternal"
-_SET_DROPOUT = "cudnnSetDropoutDescriptor"
 _FIRST_TO_LOG_ERRORS = 9000  # before it, they have a switch of their own, or none
 _BOOKKEEPING = re.compile(
     "Create|Destroy|Set(?!Tensor$)|Get|Restore|Save|Query|Derive|Init|Copy|Build|Make|Check|Visualize|Finalize"
@@ -38,14 +39,18 @@ _Value = TypeVar("_Value")
 
 @functools.lru_cache(1024)
 def _role(function: str) -> _Role:
-    legacy = LEGACY_CONVOLUTION.fullmatch(function)
-    if function in (_CREATE, _FINALIZE, _INTERNAL, _SET_DROPOUT) or (legacy and legacy[1]):
+    if (operation := operation_of_call(function)) and operation.setup_calls.fullmatch(function):
         return "prepares"
     if function == "cudnnGetErrorString":
         return "names-error"
     if _AFTERMATH.search(function):
         return "aftermath"
     return "bookkeeping" if _BOOKKEEPING.search(function) else "runs"
+
+
+def _is_shared_setup(function: str) -> bool:
+    operation = operation_of_call(function)
+    return bool(operation and operation.shared_setup_calls.fullmatch(function))
 
 
 def _remember(table: dict[_Key, _Value], key: _Key, value: _Value) -> _Value | None:
@@ -63,7 +68,7 @@ class _Call(NamedTuple):
 
 
 @dataclass
-class _Sighting:
+class _CaseHistory:
     last: _When
     failed: _When | None = None
     calls: int = 0
@@ -82,7 +87,7 @@ class CudnnLog:
         self._lost: dict[str, int] = {}  # the number of each function's last unreadable record
         self._unsettled: dict[_Process, _Call] = {}  # it matters only if nothing runs after it
         self._created = False
-        self._distinct_faults: dict[ListedCase, _Sighting] = {}
+        self._cases: dict[ListedCase, _CaseHistory] = {}
         self._left_out: Counter[tuple[str, str]] = Counter()
         self._first_failure: tuple[_When, str | None] | None = None  # with its name, if it has no case
         self._failures: dict[tuple[str, str, str], tuple[_When, str]] = {}  # by name, status and outcome
@@ -138,7 +143,7 @@ class CudnnLog:
         elif function == _FINALIZE:
             if "engine_id" in record.body:
                 self._hold(thread[0], call)
-        elif function != _SET_DROPOUT or record.version < _FIRST_TO_LOG_ERRORS:
+        elif not _is_shared_setup(function) or record.version < _FIRST_TO_LOG_ERRORS:
             self._hold(thread[0], call)
 
     def _handle_works(self, process: _Process) -> None:
@@ -180,33 +185,33 @@ class CudnnLog:
         if oldest := _remember(self._unsettled, process, call):
             self._settle(oldest)
 
-    def _work(self, record: Record) -> Work:
+    def _work(self, record: Record) -> LoggedWork:
         return self._work_of(record.function, _ADDRESS.sub("", record.body), record.version, self._capability)
 
-    def _see(self, call: _Call) -> _Sighting:
+    def _see(self, call: _Call) -> _CaseHistory:
         work = self._work(call.record)
         if work.case is None:
             if call.status is None:
                 self._leave_out(work.name, work.reason)
-            return _Sighting(call.when)
-        if len(self._distinct_faults) > 4 * MOST_CASES:
+            return _CaseHistory(call.when)
+        if len(self._cases) > 4 * MOST_CASES:
             self._cut()
-        sighting = self._distinct_faults.setdefault(work.case, _Sighting(call.when))
-        sighting.last = max(sighting.last, call.when)
-        if len(sighting.notes) < _MOST_NOTES:
-            sighting.notes.update(dict.fromkeys(work.notes))
-        return sighting
+        history = self._cases.setdefault(work.case, _CaseHistory(call.when))
+        history.last = max(history.last, call.when)
+        if len(history.notes) < _MOST_NOTES:
+            history.notes.update(dict.fromkeys(work.notes))
+        return history
 
     def _settle(self, call: _Call) -> None:
-        sighting, work, role = self._see(call), self._work(call.record), _role(call.record.function)
+        history, work, role = self._see(call), self._work(call.record), _role(call.record.function)
         if call.status is None:
-            sighting.notes[f"A process's log ends at {work.name}, with nothing run after it."] = None
+            history.notes[f"A process's log ends at {work.name}, with nothing run after it."] = None
             return
-        sighting.failed = min(sighting.failed or call.when, call.when)
+        history.failed = min(history.failed or call.when, call.when)
         if self._first_failure is None or call.when < self._first_failure[0]:
             self._first_failure = call.when, None if work.case else work.name
         if work.case:
-            outcome = "." if isinstance(work.case, HandleCase) else f", in {work.case.label}."
+            outcome = f", in {work.case.label}." if work.case.does_work else "."
         elif call.record.body:
             outcome = f". It is left out: {work.reason}."
         else:
@@ -226,10 +231,10 @@ class CudnnLog:
 
     def _cut(self) -> None:
         """Orders the cases, and drops those past the limit. The first failure may have caused the rest."""
-        ordered = sorted(self._distinct_faults.items(), key=lambda item: item[1].last, reverse=True)
+        ordered = sorted(self._cases.items(), key=lambda item: item[1].last, reverse=True)
         ordered.sort(key=lambda item: (item[1].failed is None, item[1].failed or ()))
-        self._distinct_faults = dict(ordered[:MOST_CASES])
-        if dropped := sum(max(1, sighting.calls) for _, sighting in ordered[MOST_CASES:]):
+        self._cases = dict(ordered[:MOST_CASES])
+        if dropped := sum(max(1, history.calls) for _, history in ordered[MOST_CASES:]):
             self._left_out["earlier calls", f"only {MOST_CASES} distinct cases are kept"] += dropped
 
     def _finish(self) -> None:
@@ -240,9 +245,9 @@ class CudnnLog:
                 self._follow(writer, record)
         for call in self._unsettled.values():
             self._settle(call)
-        if self._created and not self._distinct_faults and not self._left_out:
+        if self._created and not self._cases and not self._left_out:
             note = "The log holds no work to replay, but for making a handle."
-            self._distinct_faults[HandleCase()] = _Sighting(self._when, notes={note: None})
+            self._cases[HandleCase()] = _CaseHistory(self._when, notes={note: None})
         self._cut()
 
     def _sender_of(self, writer: str, cut: Record) -> _Thread | None:
@@ -258,10 +263,10 @@ class CudnnLog:
         for (name, status, outcome), (_, reason) in sorted(self._failures.items(), key=lambda item: item[1]):
             because = " ".join("".join(filter(str.isprintable, reason)).split())
             yield f"In the log, {name} failed with {status}{f' ({because})' * bool(because)}{outcome}"
-        if self._distinct_faults and self.version and self.version < 9000:
+        if self._cases and self.version and self.version < 9000:
             yield f"The log is from cuDNN {version_name(self.version)}, and the replay uses cuDNN 9."
-        for sighting in self._distinct_faults.values():
-            yield from sighting.notes
+        for history in self._cases.values():
+            yield from history.notes
 
     def target(self, name: str) -> Target:
         """It may have no cases."""
@@ -270,7 +275,7 @@ class CudnnLog:
         return Target(
             kind="cudnn-log",
             name=name,
-            cases=tuple(self._distinct_faults),
+            cases=tuple(self._cases),
             left_out=tuple(LeftOut(*what, count) for what, count in left_out),
             missed=self._first_failure[1] if self._first_failure else None,
             notes=tuple(dict.fromkeys(self._notes())),

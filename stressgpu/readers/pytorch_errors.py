@@ -14,9 +14,9 @@ from stressgpu.model.cases import AnyConv, ConvBackwardData, ConvBackwardFilter,
 from stressgpu.model.dtypes import DType
 from stressgpu.model.errors import UsageError
 from stressgpu.model.repro import LeftOut, Target
-from stressgpu.readers.case_validation import why_invalid
-from stressgpu.readers.cudnn_log_calls import DATA_TYPES
-from stressgpu.readers.layouts import Layout, common_layout
+from stressgpu.ops.conv.layouts import Layout, common_layout
+from stressgpu.ops.logged_call import DATA_TYPES
+from stressgpu.ops.registry import why_invalid
 
 MOST_ERRORS = 64
 _MOST_KEPT = 4_000_000
@@ -97,7 +97,7 @@ def _from_snippet(snippet: re.Match[str], notes: list[str]) -> ConvForward:
         raise _NoCaseError(f"`{missing[0]}` is missing")
     inward, outward, groups = given["in_channels"][0], given["out_channels"][0], given["groups"][0]
     if groups > 0 and inward % groups:
-        raise _NoCaseError(f"it is impossible: {inward} input channels do not divide into {groups} groups")
+        raise _NoCaseError(f"it is invalid: {inward} input channels do not divide into {groups} groups")
 
     def per_axis(name: str, flat: int) -> tuple[int, ...]:
         """PyTorch runs a 1-D convolution as a 2-D one of height 1."""
@@ -153,7 +153,7 @@ def _from_dump(dump: str, notes: list[str]) -> ConvForward | None:
         layout=layout or named,
     )
     if not why_invalid(case) and case.output != y[0]:
-        raise _NoCaseError(f"it is impossible: the output is {y[0]}, and the rest gives {case.output}")
+        raise _NoCaseError(f"it is invalid: the output is {y[0]}, and the rest gives {case.output}")
     return case
 
 
@@ -184,7 +184,7 @@ def _cases(error: _Error, notes: list[str]) -> list[AnyConv]:
             "so all three directions run, with the algorithms that cuDNN picks."
         )
     if reason := why_invalid(cases[0]):
-        raise _NoCaseError(f"it is impossible: {reason}")
+        raise _NoCaseError(f"it is invalid: {reason}")
     return cases
 
 

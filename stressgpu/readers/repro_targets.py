@@ -48,7 +48,7 @@ def _read_text(name: str, blocks: Iterable[str], given: str) -> Target:
             pytorch.add(writer, text)
     logged = log.target(name)
     # A log says more than a snippet does, unless it holds no work.
-    if any(case.op != "handle" for case in logged.cases):
+    if any(case.does_work for case in logged.cases):
         return logged
     if described := pytorch.target(name):
         return replace(described, left_out=described.left_out + logged.left_out)

@@ -1,4 +1,4 @@
-"""Every convolution direction, and a matrix product, as one kind of sum.
+"""Computes a contraction: the sum of products that describes any convolution or matrix multiplication.
 
     out[group, row, column] = sum over terms of  a[group, row, term] * b[group, column, term]
 
@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stressgpu.model.cases import AnyConv, ConvBackwardData, ConvForward, GemmCase
 from stressgpu.model.tensors import Tensor
 from stressgpu.reference.bit_patterns import Array
 
@@ -48,50 +47,9 @@ class Contraction:
         return math.prod(self.terms)
 
 
-def _three(values: Sizes, filler: int) -> Sizes:
-    return (filler,) * (3 - len(values)) + values
-
-
-def contraction_of(case: AnyConv | GemmCase) -> Contraction:
-    if isinstance(case, GemmCase):
-        a, b, c = case.tensors.values()
-        along_a = (1, case.m) if case.transposed == "a" else (case.k, 1)
-        along_b = (case.k, 1) if case.transposed == "b" else (1, case.n)
-        return Contraction(
-            a, b, c, 1, case.n, (case.m, 1, 1, 1), (case.k, 1, 1, 1),
-            (0, *along_a, 0, 0, 0), (0, *along_b, 0, 0, 0), (0, 1, case.n, 0, 0, 0),
-        )  # fmt: skip
-
-    x, w, y = case.tensors.values()
-    batch, groups, inward, outward = x.shape[0], case.groups, w.shape[1], w.shape[0] // case.groups
-    x_size, w_size, y_size = (_three(tensor.shape[2:], 1) for tensor in (x, w, y))
-    (xn, xc, *xs), (wk, wc, *ws), (yn, yk, *ys) = (
-        tensor.strides[:2] + _three(tensor.strides[2:], 0) for tensor in (x, w, y)
-    )
-    padding, stride, dilation = _three(case.padding, 0), _three(case.stride, 1), _three(case.dilation, 1)
-    before = tuple(-pad for pad in padding)
-    if isinstance(case, ConvForward):
-        return Contraction(
-            x, w, y, groups, outward, (batch, *y_size), (inward, *w_size),
-            (inward * xc, xn, xc, *xs), (outward * wk, wk, wc, *ws), (outward * yk, yk, yn, *ys),
-            x_size, stride, dilation, before,
-        )  # fmt: skip
-    if isinstance(case, ConvBackwardData):
-        return Contraction(
-            y, w, x, groups, inward, (batch, *x_size), (outward, *w_size),
-            (outward * yk, yn, yk, *ys), (outward * wk, wc, wk, *ws), (inward * xc, xc, xn, *xs),
-            y_size, (1, 1, 1), tuple(-gap for gap in dilation), padding, stride,
-        )  # fmt: skip
-    return Contraction(
-        x, y, w, groups, outward, (inward, *w_size), (batch, *y_size),
-        (inward * xc, xc, xn, *xs), (outward * yk, yk, yn, *ys), (outward * wk, wk, wc, *ws),
-        x_size, dilation, stride, before,
-    )  # fmt: skip
-
-
 @dataclass(frozen=True)
 class Block:
-    """Some of the outputs: where they are, their float64 values, and the root of their terms' squares."""
+    """Some output elements: their indices, their float64 values, and the L2 norm of each one's terms."""
 
     indices: Array
     values: Array
@@ -107,7 +65,7 @@ def _offsets(strides: Sizes, group: int, columns: Array, others: tuple[Array, ..
 def block(
     sum_: Contraction, read_a: Reader, read_b: Reader, group: int, rows: Array, columns: Array
 ) -> Block:
-    """Some terms at a time, since a large filter gradient has a hundred million."""
+    """Computes some rows and columns. It sums in parts, since one sum can have 100 million terms."""
     row = np.unravel_index(rows, sum_.rows)
     values, squares = np.zeros((2, len(columns), len(rows)))
     for first in range(0, sum_.term_count, _TERMS_AT_ONCE):
@@ -139,7 +97,7 @@ def _rows_of_a(
 
 
 def evaluate(sum_: Contraction, a: Array, b: Array) -> Array:
-    """Every output, from flat inputs. For small cases."""
+    """Computes every output element from flat inputs. It is only fast enough for small cases."""
     out = np.empty(sum_.out.elements)
     for group in range(sum_.groups):
         part = block(sum_, a.take, b.take, group, np.arange(sum_.row_count), np.arange(sum_.columns))
@@ -148,7 +106,7 @@ def evaluate(sum_: Contraction, a: Array, b: Array) -> Array:
 
 
 def sample(sum_: Contraction, read_a: Reader, read_b: Reader, seed: int) -> Block:
-    """Up to 24 rows by 24 columns of one group, spread over the output and including its corners."""
+    """Computes up to 24 rows by 24 columns of one group, spread over the output and including its corners."""
     random = np.random.default_rng(seed)
     count = min(24, max(4, 2**18 // sum_.term_count))
 

@@ -1,4 +1,4 @@
-"""Turns whatever goes wrong in a worker into events: a fault, a skip, a warning or a shortfall."""
+"""Turns whatever goes wrong in a worker into events: a fault, a skip, a warning or incomplete work."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,16 +15,17 @@ from stressgpu.verify.mismatches import MismatchError
 from stressgpu.verify.work_meter import EventSink, WorkMeter
 
 
-def status_fault(failure: CallFailedError, beneath: str | None = None, free: int | None = None) -> Fault:
-    said = f" The library says: {failure.last_error}" if failure.last_error else ""
+def status_fault(failure: CallFailedError, cuda_error: str | None = None, free: int | None = None) -> Fault:
+    """Returns the fault for a failed call. `cuda_error` is the pending CUDA error, if there was one."""
+    message = f" The library's message: {failure.last_error}" if failure.last_error else ""
     return Fault(
         kind="status",
-        detail=f"{failure}" + (f", over {beneath}." if beneath else ".") + said,
+        detail=f"{failure}" + (f", and CUDA reported {cuda_error}." if cuda_error else ".") + message,
         call=failure.call,
         status=failure.status,
         status_number=failure.number,
         last_error=failure.last_error or None,
-        cuda_error=beneath,
+        cuda_error=cuda_error,
         free_bytes=free,
     )
 
@@ -43,6 +44,7 @@ class ErrorRecorder:
 
     @contextmanager
     def watching(self, meter: WorkMeter | None) -> Iterator[None]:
+        """Records an error in the block as an event, and does not raise it. Then the worker can continue."""
         try:
             try:
                 yield
@@ -57,31 +59,35 @@ class ErrorRecorder:
         except UnsupportedError as error:
             self._skip(str(error), meter)
         except (NoRoomError, MemoryError) as error:
-            how = self.work.trial.conditions
-            # The checks need room that the user's own program would not.
-            if isinstance(error, NoRoomError) and how.must_fit and not (how.as_a_program and meter):
+            conditions = self.work.trial.conditions
+            # The checks need memory that the user's own program would not.
+            if (
+                isinstance(error, NoRoomError)
+                and conditions.must_fit
+                and not (conditions.as_a_program and meter)
+            ):
                 self._fault(Fault(kind="status", detail=f"{error}.", status=OUT_OF_MEMORY), meter)
             else:
                 self._short_of_memory(str(error) or "host memory ran out", meter)
         except UnavailableError as error:
             self._skip(str(error), meter)
-            step = "Deal with that. If a library is missing, install stressgpu afresh, as its README shows."
+            step = "Fix that problem. If a library is missing, install stressgpu again, as its README shows."
             self._sink.emit(
                 WorkIncomplete(gpu=self.uuid, message=f"Some work could not start: {error}.", next_step=step)
             )
 
     def _call_failed(self, failure: CallFailedError, meter: WorkMeter | None) -> None:
-        beneath = free = None
-        if self.device is not None and (beneath := self.device.pending_error()) is None:
+        cuda_error = free = None
+        if self.device is not None and (cuda_error := self.device.pending_error()) is None:
             with suppress(CallFailedError, NoRoomError):
                 free = self.device.free_bytes()
-        self.context_lost |= beneath is not None
+        self.context_lost |= cuda_error is not None
         gpu = self.work.gpu
-        excusable = failure.may_mean_no_memory and not self.work.trial.conditions.must_fit
-        if gpu and free is not None and free < gpu.process_bytes // 8 and excusable:
+        may_be_out_of_memory = failure.may_mean_no_memory and not self.work.trial.conditions.must_fit
+        if gpu and free is not None and free < gpu.process_bytes // 8 and may_be_out_of_memory:
             self._short_of_memory(f"{failure} with only {free // MIB} MiB of GPU memory free", meter)
         else:
-            self._fault(status_fault(failure, beneath, free), meter)
+            self._fault(status_fault(failure, cuda_error, free), meter)
 
     def _fault(self, fault: Fault, meter: WorkMeter | None) -> None:
         trial, self.faults = self.work.trial, self.faults + 1
@@ -94,7 +100,8 @@ class ErrorRecorder:
         )
         if trial.conditions.peer:
             fault = replace(
-                fault, detail=f"{fault.detail} Its peer, {trial.conditions.peer}, may be to blame."
+                fault,
+                detail=f"{fault.detail} The peer GPU, {trial.conditions.peer}, may be the cause.",
             )
         if meter is not None:
             fault = replace(fault, case=meter.case, input_seed=meter.input_seed)
@@ -103,11 +110,17 @@ class ErrorRecorder:
     def _skip(self, reason: str, meter: WorkMeter | None) -> None:
         self.skips += 1
         trial = self.work.trial
-        label = None if meter is None else (meter.asked if trial.conditions.any_engine else meter.case).label
+        label = (
+            None
+            if meter is None
+            else (meter.requested_case if trial.conditions.any_engine else meter.case).label
+        )
         self._sink.emit(Skipped(gpu=self.uuid, workload=trial.workload, case=label, reason=reason))
 
     def _short_of_memory(self, reason: str, meter: WorkMeter | None) -> None:
         self._skip(reason, meter)
-        message = f"Some of `{self.work.trial.workload}` was left out for want of free memory."
+        message = (
+            f"Some of `{self.work.trial.workload}` was skipped, because there was too little free memory."
+        )
         step = "Close the programs that hold memory (`nvidia-smi` lists those on the GPU), and run again."
         self._sink.emit(WarningIssued(gpu=self.uuid, message=message, next_step=step))

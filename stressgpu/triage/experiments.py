@@ -1,4 +1,4 @@
-"""The experiments that suit a fault. Each changes one thing from the baseline."""
+"""Plans the experiments that apply to a fault. Each changes one thing from the baseline."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -9,29 +9,19 @@ from msgspec.structs import replace
 
 from stressgpu.diagnose.installation_checks import harmful_variables
 from stressgpu.diagnose.rules.installation import is_start_up
-from stressgpu.model.cases import (
-    Case,
-    ConvCase,
-    CoresCase,
-    CpuCase,
-    CudnnCase,
-    GemmCase,
-    MemoryCase,
-    RamCase,
-    TensorCase,
-    Unit,
-)
+from stressgpu.model.cases import Case, CoresCase, CpuCase, CudnnCase, MemoryCase, RamCase, Unit
 from stressgpu.model.dtypes import DType
 from stressgpu.model.experiments import Change
 from stressgpu.model.faults import Fault
 from stressgpu.model.installation import Installation
 from stressgpu.model.machine import MIB, CudnnCopy, Gpu
 from stressgpu.model.trials import DOCTOR, REPRO, TRIAGE, Conditions, Setup, Trial
+from stressgpu.ops.registry import operation_for
 from stressgpu.workloads.doctor import first_calls
 from stressgpu.workloads.gemm import product
 
-_MOST_VARIABLES = 4
-_MOST_COPIES = 2
+_MAX_VARIABLES = 4
+_MAX_COPIES = 2
 _RAM_BYTES = 512 * MIB
 # These choose the GPU, or have an experiment of their own.
 _NOT_UNSET = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_CACHE_PATH")
@@ -39,6 +29,8 @@ _NOT_UNSET = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "L
 
 @dataclass(frozen=True)
 class ExperimentPlan:
+    """An experiment that has not run yet. Its methods return changed copies of it, or of its trial."""
+
     change: Change
     description: str
     gpu: Gpu | None
@@ -63,11 +55,8 @@ class ExperimentPlan:
 
 
 def baseline(fault: Fault, gpu: Gpu | None, seed: int) -> ExperimentPlan:
-    case, how = fault.case, fault.conditions
-    if isinstance(case, MemoryCase):
-        case = replace(case, step="sweep")
-    elif isinstance(case, CpuCase) and fault.mismatch:
-        case = replace(case, core=fault.mismatch.core, spared=None)
+    """Returns the experiment that repeats the failing case under the same conditions."""
+    case, how = fault.case and operation_for(fault.case).for_triage(fault.mismatch), fault.conditions
     as_a_program = how.as_a_program and is_start_up(fault)
     conditions = replace(
         how,
@@ -88,12 +77,13 @@ def baseline(fault: Fault, gpu: Gpu | None, seed: int) -> ExperimentPlan:
         # A case that failed before its first inputs may not have been fitted to the GPU yet.
         exact_sizes=fault.input_seed is not None or fault.workload in (DOCTOR, REPRO),
     )
-    # A caseless fault came as its process began or ended.
+    # A fault with no case occurred while its process was starting or ending.
     fresh = how.relaunch or as_a_program or case is None
     return ExperimentPlan("nothing", "with nothing changed", gpu, trial, fresh=fresh)
 
 
 def setup_changes(base: ExperimentPlan, installation: Installation) -> Iterator[ExperimentPlan]:
+    """Yields the experiments that change the library search path, a variable or the JIT cache."""
     setup, variables = base.trial.conditions.setup, installation.variables
     untouched = [name for name in variables if name not in dict(setup.variables)]
     cleaned = {"LD_PRELOAD": None, "LD_LIBRARY_PATH": installation.clean_loader_path or None}
@@ -103,33 +93,33 @@ def setup_changes(base: ExperimentPlan, installation: Installation) -> Iterator[
     if cleaning or not setup.pinned:
         trial = base.set_up(pinned=True, variables=setup.variables + cleaning)
         yield base.but(
-            "loader", "with a clean loader path, and cuDNN's parts from its own folder", trial=trial
+            "loader", "with a clean library search path, and all cuDNN libraries from one folder", trial=trial
         )
     harmful = harmful_variables(variables)
     suspects = sorted(
         (name for name in untouched if name not in _NOT_UNSET), key=lambda name: name not in harmful
     )
-    for name in suspects[:_MOST_VARIABLES]:
+    for name in suspects[:_MAX_VARIABLES]:
         trial = base.set_up(variables=(*setup.variables, (name, None)))
         yield base.but("variable", f"with {name} unset", subject=name, trial=trial)
-    if isinstance(base.trial.cases[0], TensorCase) and not setup.empty_cache:
-        yield base.but(
-            "cache", "with an empty JIT cache of stressgpu's own", trial=base.set_up(empty_cache=True)
-        )
+    if base.trial.cases[0].library and not setup.empty_cache:
+        yield base.but("cache", "with a new, empty JIT cache", trial=base.set_up(empty_cache=True))
+
+
+def _variation(base: ExperimentPlan, change: Change) -> Iterator[ExperimentPlan]:
+    """Yields that experiment if the case's operation offers it."""
+    if variation := operation_for(base.trial.cases[0]).variations().get(change):
+        yield base.but(change, variation.description, trial=base.of(variation.case))
 
 
 def other_cores(base: ExperimentPlan) -> Iterator[ExperimentPlan]:
-    case = base.trial.cases[0]
-    if isinstance(case, CpuCase) and case.core is not None:
-        yield base.but(
-            "core", "on the other cores", trial=base.of(replace(case, core=None, spared=case.core))
-        )
+    return _variation(base, "core")
 
 
 def other_gpu(base: ExperimentPlan, candidates: Sequence[Gpu]) -> ExperimentPlan:
-    """`candidates` are best first."""
+    """Returns the baseline on the first of `candidates`, which are sorted with the best first."""
     if not candidates:
-        return base.but("gpu", "on another GPU", problem="the run has no other sound GPU")
+        return base.but("gpu", "on another GPU", problem="the run has no other GPU without faults")
     other = candidates[0]
     swapped = {other.uuid: base.gpu.uuid} if base.gpu else {}
     peer = base.trial.conditions.peer
@@ -144,53 +134,57 @@ def other_gpu(base: ExperimentPlan, candidates: Sequence[Gpu]) -> ExperimentPlan
 def library_changes(
     base: ExperimentPlan, chosen: CudnnCopy | None, copies: Sequence[CudnnCopy]
 ) -> Iterator[ExperimentPlan]:
+    """Yields the experiments with another library version, engine or API, and the one without cuDNN."""
     case = base.trial.cases[0]
-    if isinstance(case, GemmCase):
+    if case.library == "cublas":
         others = [copy for copy in copies if copy.cublas and copy.cublas != (chosen.cublas if chosen else ())]
-        for copy in others[:_MOST_COPIES]:
+        for copy in others[:_MAX_COPIES]:
             trial = base.set_up(cudnn=copy, pinned=True)
             yield base.but("copy", f"with the cuBLAS at {copy.cublas[-1]}", subject=copy.library, trial=trial)
     if not isinstance(case, CudnnCase):
         return
-    for copy in copies[:_MOST_COPIES]:
+    for copy in copies[:_MAX_COPIES]:
         trial = base.set_up(cudnn=copy, pinned=True)
         yield base.but("copy", f"with the cuDNN at {copy.library}", subject=copy.library, trial=trial)
     if not copies:
-        yield base.but("copy", "with another cuDNN", problem="no other copy of cuDNN 9 was found")
-    if isinstance(case, ConvCase) and len(set(base.trial.cases)) == 1:
-        if case.engine is not None:
+        yield base.but("copy", "with another cuDNN", problem="no other installation of cuDNN 9 was found")
+    if len(set(base.trial.cases)) == 1:
+        if case.chosen_engine is not None:
             yield base.but("engine", "with another algorithm", trial=base.under(other_engine=True))
-        api = "graph" if case.api == "legacy" else "legacy"
-        yield base.but("api", f"through the {api} API", trial=base.of(replace(case, api=api, engine=None)))
+        yield from _variation(base, "api")
     heavy = replace(
         base.of(product(case.dtype, case.seed), exact_sizes=False),
         conditions=base.under(input_seed=None, must_fit=False, as_a_program=False).conditions,
     )
-    yield base.but("no-cudnn", "with a heavy cuBLAS product in place of cuDNN", trial=heavy)
+    yield base.but("no-cudnn", "with a heavy cuBLAS matrix multiplication instead of cuDNN", trial=heavy)
 
 
 def load_changes(base: ExperimentPlan, fault: Fault) -> Iterator[ExperimentPlan]:
+    """Yields the experiments that make the load lighter or steadier."""
     conditions = base.trial.conditions
     if conditions.processes > 1:
-        yield base.but("one-process", "with the GPU to one process", trial=base.under(processes=1))
+        yield base.but("one-process", "with only one process on the GPU", trial=base.under(processes=1))
     if base.company:
         yield base.but("alone", "with the other GPUs idle", company=())
-    if isinstance(base.trial.cases[0], TensorCase) and not is_start_up(fault):
+    if base.trial.cases[0].library and not is_start_up(fault):
         if conditions.period is not None:
             yield base.but("steady", "under a steady load", trial=base.under(period=None))
         else:
             yield base.but(
-                "light", "under a light load, with a rest after each call", trial=base.under(light=True)
+                "light", "under a light load, with a pause after each call", trial=base.under(light=True)
             )
 
 
 def company_work(base: ExperimentPlan, dtype: DType) -> Trial:
+    """Returns the trial that keeps the other GPUs under load during an experiment."""
     how = base.trial.conditions
-    case: GemmCase = product(dtype, base.trial.cases[0].seed)
+    case = product(dtype, base.trial.cases[0].seed)
     return Trial(workload=TRIAGE, cases=(case,), conditions=Conditions(period=how.period, setup=how.setup))
 
 
 def part_tests(gpu: Gpu, setup: Setup, memory_share: float, seed: int) -> Iterator[ExperimentPlan]:
+    """Yields the direct tests of the SMs, the GPU's memory and the host."""
+
     def test(change: Change, description: str, on: Gpu | None, *cases: Case) -> ExperimentPlan:
         return ExperimentPlan(
             change, description, on, Trial(workload=TRIAGE, cases=cases, conditions=Conditions(setup=setup))

@@ -1,1 +1,1 @@
-"""The checks. They exist once, above the seam, and run alike on real and simulated devices."""
+"""The checks that the operations share. The same code checks a real GPU and a simulated one."""

@@ -1,47 +1,43 @@
-"""The checked loop: every output of every call is compared with the answer, then poisoned."""
+"""The checked loop. It compares every output of every call with the right answer, and then poisons it."""
 
 import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec.structs import replace
 
 from stressgpu.machine.buffers import Pending, Slots
 from stressgpu.machine.errors import CallFailedError, UnsupportedError, refusals_as_unsupported
 from stressgpu.machine.protocols import Device
-from stressgpu.model.cases import DropoutCase, RnnCase, TensorCase
+from stressgpu.model.cases import TensorCase
 from stressgpu.model.seeds import MOST_ROUNDS, ROUNDS_PER_ANCHOR, derive
 from stressgpu.verify.mismatches import MismatchError, fails_pattern_test, in_tensor
 from stressgpu.verify.operands import Operands, poison
-from stressgpu.verify.oracles.base import Oracle, Round
-from stressgpu.verify.oracles.contraction import ContractionOracle
-from stressgpu.verify.oracles.dropout import DropoutOracle
-from stressgpu.verify.oracles.rnn import RnnOracle
-from stressgpu.verify.sizing import operand_bytes
+from stressgpu.verify.oracle import Oracle, Round
 from stressgpu.verify.work_meter import WorkMeter
 
 _ROUND_SECONDS = 2.0
 _BATCH_SECONDS = 0.02
 
-Rhythm = Callable[["CheckedLoop", float], None]
+LoadPattern = Callable[["CheckedLoop", float], None]
 
 
-class MisdescribedEngineError(Exception):
-    """An FFT or Winograd engine was held to a direct one's answers. Run the case again."""
+class UndeclaredTransformError(Exception):
+    """An engine whose results were expected to be exact uses FFT or Winograd. Run the case again."""
 
 
 @dataclass(frozen=True)
 class _Batch:
     launches: int
     calls: int
-    verdicts: list[tuple[Slots, Pending]]
+    comparisons: list[tuple[Slots, Pending]]
 
 
-def run_flat_out(loop: "CheckedLoop", until: float) -> None:
-    """Keeps two batches in flight, so that the GPU never waits for the host."""
+def run_steadily(loop: "CheckedLoop", until: float) -> None:
+    """The steady load pattern. It keeps two batches in flight, so that the GPU never waits for the host."""
     for submitted in itertools.count(1):
         started = time.monotonic()
         loop.submit(loop.batch_size)
@@ -53,22 +49,28 @@ def run_flat_out(loop: "CheckedLoop", until: float) -> None:
             return
 
 
-def _oracle_for(device: Device, case: TensorCase, scratch_limit: int) -> Oracle:
-    if isinstance(case, RnnCase):
-        return RnnOracle(device, case, scratch_limit)
-    if isinstance(case, DropoutCase):
-        return DropoutOracle(device, case, scratch_limit)
-    return ContractionOracle(device, case, scratch_limit)
+class Checkable(Protocol):
+    """What the checked loop needs from an operation."""
+
+    @property
+    def case(self) -> TensorCase: ...
+
+    @property
+    def operand_bytes(self) -> int: ...
+
+    def oracle(self, device: Device, scratch_limit: int) -> Oracle: ...
 
 
 class CheckedLoop:
-    def __init__(self, device: Device, case: TensorCase, room: int, meter: WorkMeter) -> None:
+    """Prepares a case in at most `room` bytes of GPU memory. `run` launches it and checks every output."""
+
+    def __init__(self, device: Device, operation: Checkable, room: int, meter: WorkMeter) -> None:
         self._device, self.meter, self._created = device, meter, time.monotonic()
-        meter.case = case
+        meter.case = operation.case
         meter.preparing()
         with meter.waiting():
             with refusals_as_unsupported():
-                self.oracle = _oracle_for(device, case, max(0, room - operand_bytes(case)))
+                self.oracle = operation.oracle(device, max(0, room - operation.operand_bytes))
             plans = self.oracle.plans
             self.case = meter.case = plans[0].case
             scratch = {name: max(plan.scratch[name] for plan in plans) for name in plans[0].scratch}
@@ -80,35 +82,39 @@ class CheckedLoop:
         self._round: Round
 
     def run(
-        self, until: float, rhythm: Rhythm = run_flat_out, steady: bool = False, input_seed: int | None = None
+        self,
+        until: float,
+        load_pattern: LoadPattern = run_steadily,
+        steady: bool = False,
+        input_seed: int | None = None,
     ) -> None:
-        """Makes each of the oracle's checks once, and goes on with new inputs until the time is up."""
-        checks, least = self.oracle.checks, (until - self._created) / 2
+        """Makes each of the oracle's checks once, and continues with new inputs until `until`."""
+        checks, min_seconds = self.oracle.checks, (until - self._created) / 2
         rounds = itertools.starmap(self.oracle.round, self._rounds(input_seed))
         try:
-            for number, (current, coming) in enumerate(itertools.pairwise(rounds)):
-                # Whole numbers leave the low bits idle, so where there are repeats they get the time.
+            for number, (current, following) in enumerate(itertools.pairwise(rounds)):
+                # An anchor's whole numbers do not use the low bits, so repeat rounds get most of the time.
                 brief = current.check == "anchor" and "repeat" in checks
-                self.oracle.work_ahead(current)
+                self.oracle.start_reference(current)
                 if number + 1 < len(checks) or time.monotonic() + _ROUND_SECONDS < until:
-                    self.oracle.work_ahead(coming)
+                    self.oracle.start_reference(following)
                 with self.meter.waiting():
                     self._begin(current)
                 if number == 0:
                     # However long it took to load and compile, the case keeps half of its time.
-                    until = max(until, time.monotonic() + least)
+                    until = max(until, time.monotonic() + min_seconds)
                 self.meter.steady(steady and not brief)
                 if brief:
-                    run_flat_out(self, 0)
+                    run_steadily(self, 0)
                 else:
-                    rhythm(self, min(until, time.monotonic() + _ROUND_SECONDS))
+                    load_pattern(self, min(until, time.monotonic() + _ROUND_SECONDS))
                 self.drain()
                 self.operands.check_untouched(self._round.patterns)
                 if number + 1 >= len(checks) and time.monotonic() >= until:
                     break
         except MismatchError as error:
-            found = self._investigated(error)
-            # In an anchor's round, the CPU's sample is of our own kernel's answer, and not of the library's.
+            found = self._with_evidence(error)
+            # In an anchor round, the CPU's sample checks our own kernel's answer, and not the library's.
             library_check = "anchor" if self._round.check == "anchor" else "reference"
             may_be_rounding = (
                 found.mismatch.check == library_check and not found.mismatch.buffer_fails_pattern_test
@@ -120,7 +126,7 @@ class CheckedLoop:
                     self._round.plan, self.operands.shared, self.operands.rings[0]
                 )
             ):
-                raise MisdescribedEngineError from None
+                raise UndeclaredTransformError from None
             raise found from None
         for plan in self.oracle.plans:
             plan.close()
@@ -139,13 +145,15 @@ class CheckedLoop:
             self._collect()
 
     def _rounds(self, replayed: int | None) -> Iterator[tuple[Literal["anchor", "repeat"], int]]:
-        """Some faults depend on the data, so a replayed round swaps with the first of its kind."""
+        """Yields each round's check and seed. Some faults depend on the data, so `replayed` comes early."""
         checks = self.oracle.checks
         cycle = [*checks, *[checks[-1]] * (ROUNDS_PER_ANCHOR - len(checks))]
         rounds = range(0 if replayed is None else MOST_ROUNDS)
-        was = next((number for number in rounds if derive(self.case.seed, number) == replayed), None)
-        first = None if was is None else cycle.index(cycle[was % len(cycle)])
-        swapped = {first: was, was: first}
+        replayed_round = next(
+            (number for number in rounds if derive(self.case.seed, number) == replayed), None
+        )
+        first = None if replayed_round is None else cycle.index(cycle[replayed_round % len(cycle)])
+        swapped = {first: replayed_round, replayed_round: first}
         for number, check in enumerate(itertools.cycle(cycle)):
             yield check, derive(self.case.seed, swapped.get(number, number))
 
@@ -181,7 +189,7 @@ class CheckedLoop:
         try:
             plan.launch(self.operands.shared, outputs, launches, self._round.seed)
         except CallFailedError as failure:
-            # Some refusals come only with the first call. From a plan that has worked, one is a fault.
+            # Some refusals come only with the first call. After a call has worked, a refusal is a fault.
             if failure.means_unsupported and plan.calls == 0:
                 raise UnsupportedError(str(failure)) from None
             raise
@@ -197,7 +205,7 @@ class CheckedLoop:
 
     def _collect(self) -> None:
         batch = self._in_flight.popleft()
-        results = [(slots, pending.result()) for slots, pending in batch.verdicts]
+        results = [(slots, pending.result()) for slots, pending in batch.comparisons]
         self.meter.checked(batch.calls, batch.launches * self.case.flops)
         for slots, found in results:
             if found.count:
@@ -206,21 +214,21 @@ class CheckedLoop:
                 error.suspects.append(self.operands.expected[name].buffer)
                 raise error
 
-    def _investigated(self, error: MismatchError) -> MismatchError:
-        """Uses the buffers while they exist: were the inputs intact, does it recur, is the memory sound?"""
+    def _with_evidence(self, error: MismatchError) -> MismatchError:
+        """Adds evidence while the buffers exist: checks the inputs, repeats the call, tests the buffer."""
         self.meter.preparing()
         try:
             while self._in_flight:
-                self._is_wrong(self._collect)
-            if damaged := self._is_wrong(lambda: self.operands.check_untouched(self._round.patterns)):
+                self._mismatch_from(self._collect)
+            if damaged := self._mismatch_from(lambda: self.operands.check_untouched(self._round.patterns)):
                 error = damaged
             elif error.mismatch.check in ("anchor", "repeat"):
                 error.mismatch = replace(error.mismatch, recurs_in_another_buffer=self._recurs(error))
             if error.suspects:
-                unsound = any(fails_pattern_test(self._device, buffer) for buffer in error.suspects)
-                error.mismatch = replace(error.mismatch, buffer_fails_pattern_test=unsound)
+                is_faulty = any(fails_pattern_test(self._device, buffer) for buffer in error.suspects)
+                error.mismatch = replace(error.mismatch, buffer_fails_pattern_test=is_faulty)
         except Exception as further:  # nothing that goes wrong now may hide the mismatch
-            error.note = f"While it was being examined: {further}."
+            error.note = f"Another error occurred while this one was being examined: {further}."
         return error
 
     def _recurs(self, error: MismatchError) -> bool:
@@ -234,10 +242,10 @@ class CheckedLoop:
         poison(self._device, ring.values())
         self._rings = itertools.cycle([ring])
         self.submit(1)
-        return self._is_wrong(self._collect) is not None
+        return self._mismatch_from(self._collect) is not None
 
     @staticmethod
-    def _is_wrong(check: Callable[[], None]) -> MismatchError | None:
+    def _mismatch_from(check: Callable[[], None]) -> MismatchError | None:
         try:
             check()
         except MismatchError as error:

@@ -1,16 +1,18 @@
-"""A checked load that is switched on and off."""
+"""Load patterns: how the checked loop spreads its calls over time. A trial's conditions select one."""
 
 import math
 import time
+from collections.abc import Callable
 
-from stressgpu.verify.checked_loop import CheckedLoop
+from stressgpu.model.trials import Conditions, LoadStrategy
+from stressgpu.verify.checked_loop import CheckedLoop, LoadPattern, run_steadily
 
 REST_PER_CALL = 2
 _ENOUGH_STEPS, _SECONDS_FOR_STEPS = 8, 1.0
 
 
-def lightly(loop: CheckedLoop, until: float) -> None:
-    """One call at a time, each followed by a rest."""
+def run_lightly(loop: CheckedLoop, until: float) -> None:
+    """Makes one call at a time, with a pause after each."""
     while True:
         started = time.monotonic()
         loop.submit(1)
@@ -23,7 +25,7 @@ def lightly(loop: CheckedLoop, until: float) -> None:
 
 
 class Pulse:
-    """Edges fall on multiples of the period on the machine's own clock, so every GPU's coincide."""
+    """Switches the load on and off. It starts on multiples of the period, so all GPUs pulse together."""
 
     def __init__(self, period: float, thorough: bool = False) -> None:
         """If `thorough`, it makes several load steps even where a slow host has used up its time."""
@@ -39,7 +41,7 @@ class Pulse:
         while True:
             edge = math.ceil(time.monotonic() / period) * period
             time.sleep(max(0.0, edge - time.monotonic()))
-            # Queued work cannot be recalled, so the last pulse's pace decides how much to queue.
+            # Queued work cannot be cancelled, so the speed of the last pulse decides how much to queue.
             self._launch_seconds = self._burst(loop, max(1, round(period / 2 / self._launch_seconds)))
             self._steps_due -= 1
             if edge + period >= until and self._steps_due <= 0:
@@ -52,3 +54,15 @@ class Pulse:
             loop.submit(min(ring_size, launches - done))
         loop.drain()
         return (time.monotonic() - started) / launches
+
+
+_LOAD_STRATEGIES: dict[LoadStrategy, Callable[[Conditions], LoadPattern]] = {
+    "steady": lambda _: run_steadily,
+    "light": lambda _: run_lightly,
+    # Triage's pulses are not `together`. Triage makes many tries, so one try may be brief.
+    "pulsed": lambda conditions: Pulse(conditions.period or 0.0, thorough=conditions.together),
+}
+
+
+def load_pattern_for(conditions: Conditions) -> LoadPattern:
+    return _LOAD_STRATEGIES[conditions.load_strategy](conditions)

@@ -1,4 +1,4 @@
-"""Decides whether repeated identical steps leak GPU memory, without blaming them for a neighbour's use."""
+"""Decides whether repeated identical steps leak GPU memory, as opposed to another program using more."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from stressgpu.model.events import Event, FaultSeen, WarningIssued
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import MIB
 
-_FLOOR = 32 * MIB  # the driver's own pools grow by a few MiB now and then
-_LEAST_READINGS = 4
-_READINGS_TO_CONVICT = 7
+_MIN_GROWTH = 32 * MIB  # the driver's own pools grow by a few MiB from time to time
+_MIN_READINGS = 4
+_READINGS_FOR_A_LEAK = 7
 _PAUSE_STEPS = 4
 _STEPS_AFTER_PAUSE = 3
 
@@ -18,7 +18,7 @@ class LeakWatch:
     """Takes a reading of used memory after each step.
 
     Growth is a leak if it is the same in each third of the steps, stops during a pause, and then resumes.
-    The caller waits `pause_seconds` before each step, and goes on while `wants_more`.
+    The caller waits `pause_seconds` before each step, and continues while `wants_more`.
     """
 
     def __init__(self) -> None:
@@ -40,15 +40,15 @@ class LeakWatch:
     def wants_more(self) -> bool:
         if self._paused_at is not None:
             return len(self.readings) <= self._paused_at + _STEPS_AFTER_PAUSE
-        enough = _READINGS_TO_CONVICT if self._growth >= _FLOOR else _LEAST_READINGS
+        enough = _READINGS_FOR_A_LEAK if self._growth >= _MIN_GROWTH else _MIN_READINGS
         return len(self.readings) < enough or self._pause_is_due
 
     def events(self, gpu: str | None, workload: str, steps: str) -> Iterator[Event]:
-        if self._growth < _FLOOR:
+        if self._growth < _MIN_GROWTH:
             return
         grew = f"GPU memory in use grew by {self._growth // MIB} MiB over {len(self.readings)} {steps}"
         if self._follows_the_steps:
-            detail = f"{grew}, evenly, and not while they were paused."
+            detail = f"{grew}. It grew evenly, and did not grow during a pause."
             yield FaultSeen(
                 fault=Fault(kind="telemetry", topic="leak", gpu=gpu, workload=workload, detail=detail)
             )
@@ -64,7 +64,7 @@ class LeakWatch:
 
     @property
     def _is_steady(self) -> bool:
-        if self._growth < _FLOOR or len(self.readings) < _READINGS_TO_CONVICT:
+        if self._growth < _MIN_GROWTH or len(self.readings) < _READINGS_FOR_A_LEAK:
             return False
         last = len(self.readings) - 1
         marks = [self.readings[round(last * third / 3)] for third in range(4)]

@@ -1,4 +1,4 @@
-"""Turns raw differences into a mismatch that says where, and what was there."""
+"""Turns the differences that a comparison found into a mismatch, with its location and its values."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,6 +15,8 @@ from stressgpu.reference.bit_patterns import Array, to_bits, to_values
 
 
 class MismatchError(Exception):
+    """A result is wrong. `suspects` are the buffers whose memory could be the cause."""
+
     def __init__(self, mismatch: Mismatch, suspects: Iterable[Buffer] = (), note: str = "") -> None:
         super().__init__(mismatch)
         self.mismatch, self.suspects, self.note = mismatch, list(suspects), note
@@ -28,6 +30,7 @@ def _hexadecimal(bits: int, size: int) -> str:
 
 
 def from_differences(check: Check, found: Differences, size: int) -> Mismatch:
+    """Returns the mismatch for differences between values of `size` bytes."""
     first = found.recorded[0]
     flipped = (entry.expected ^ entry.actual for entry in found.recorded)
     histogram = Counter(bit for bits in flipped for bit in range(8 * size) if bits >> bit & 1)
@@ -49,7 +52,7 @@ def _read_again(device: Device, buffer: Buffer, offset: int, size: int) -> str:
 def in_words(
     device: Device, check: Check, buffer: Buffer, found: Differences, base: int = 0
 ) -> MismatchError:
-    """`base` is where the buffer starts within the region under test."""
+    """Returns the error for wrong 64-bit words. `base` is where the buffer starts in the tested region."""
     offset = found.recorded[0].offset
     again = _read_again(device, buffer, offset, 8)
     return MismatchError(replace(from_differences(check, found, 8), offset=base + offset, second_read=again))
@@ -58,6 +61,7 @@ def in_words(
 def in_tensor(
     device: Device, check: Check, slots: Slots, found: Differences, tolerance: float | None = None
 ) -> MismatchError:
+    """Returns the error for wrong elements of a tensor, or for a write to its guard bands."""
     tensor, first = slots.tensor, found.recorded[0]
     number = FORMATS[tensor.dtype]
     slot, offset = divmod(first.offset, slots.stride)
@@ -76,7 +80,7 @@ def in_tensor(
     return MismatchError(mismatch, [slots.buffer.part(slot * slots.stride, slots.stride)])
 
 
-def on_the_cpu(expected: Array, actual: Array) -> Differences:
+def compare_on_cpu(expected: Array, actual: Array) -> Differences:
     """Compares two arrays in host memory, bit for bit."""
     size = expected.itemsize
     want, have = (np.ascontiguousarray(array).reshape(-1).view(f"<u{size}") for array in (expected, actual))
@@ -90,7 +94,7 @@ def on_the_cpu(expected: Array, actual: Array) -> Differences:
 def require_close(
     device: Device, slots: Slots, indices: Array, actual_bits: Array, expected: Array, tolerances: Array
 ) -> None:
-    """Holds some of a tensor's elements against float64 values from the CPU."""
+    """Raises `MismatchError` unless these elements are close enough to the CPU's float64 values."""
     dtype = slots.tensor.dtype
     wrong = np.flatnonzero(~(np.abs(to_values(actual_bits, dtype) - expected) <= tolerances))
     if len(wrong):
@@ -102,7 +106,7 @@ def require_close(
 
 
 def fails_pattern_test(device: Device, buffer: Buffer) -> bool:
-    """Overwrites the buffer. Its address means nothing to another process, so this cannot wait."""
+    """Tests the buffer's memory, and overwrites it. Triage cannot, since it runs in another process."""
     for pattern in (WordPattern("constant", 0), WordPattern("random", 1)):
         for words in (pattern, pattern.inverse()):
             device.sweep(buffer, None, words).result()
@@ -111,39 +115,49 @@ def fails_pattern_test(device: Device, buffer: Buffer) -> bool:
     return False
 
 
-_FINDINGS: dict[Check, str] = {
+_PROBLEMS: dict[Check, str] = {
     "anchor": "The result differs from the known answer",
     "repeat": "The result differs from that of an earlier call with the same inputs",
     "reference": "The result differs from the CPU's",
-    "range": "The result is not a number, or is larger than any right one",
+    "range": "The result is NaN, or is larger than any correct result",
     "input": "An input has changed",
     "guard": "A guard band was overwritten",
-    "keep-rate": "Dropout kept the wrong share of its input",
-    "seed": "Dropout gave related masks for unrelated seeds",
-    "pattern": "GPU memory read back wrongly",
-    "retention": "GPU memory changed while it was left alone",
-    "cores": "A multiprocessor computed wrongly",
-    "transfer": "A transfer arrived altered",
-    "cpu": "A CPU core computed wrongly",
-    "ram": "Host memory read back wrongly",
+    "keep-rate": "The random mask kept the wrong fraction of the input",
+    "seed": "Different seeds gave related random masks",
+    "pattern": "The GPU memory test read wrong data",
+    "retention": "GPU memory changed while nothing was writing to it",
+    "cores": "A multiprocessor gave a wrong result",
+    "transfer": "A transfer delivered wrong data",
+    "cpu": "A CPU core gave a wrong result",
+    "ram": "The host memory test read wrong data",
 }
 
 
-def describe(wrong: Mismatch) -> str:
-    if wrong.sm is not None:
-        place = f" on SM {wrong.sm}"
-    elif wrong.core is not None:
-        place = f" on core {wrong.core}"
-    elif wrong.coordinates is not None:
-        place = f" at {wrong.tensor}{list(wrong.coordinates)}"
-    elif wrong.offset is not None:
-        place = f" at byte {wrong.offset}" + (f" of {wrong.tensor}" if wrong.tensor else "")
-    else:
-        place = ""
-    if wrong.actual is None:
-        return f"{_FINDINGS[wrong.check]}{place}."
-    actual = wrong.actual + (" (never written)" if wrong.unwritten else "")
-    again = f", then {wrong.second_read}" if wrong.second_read else ""
-    wanted = f"at most {wrong.tolerance:g} in size" if wrong.check == "range" else wrong.expected
-    values = f"expected {wanted}, read {actual}{again}; {wrong.wrong} wrong in all"
-    return f"{_FINDINGS[wrong.check]}{place}: {values}."
+def _location(mismatch: Mismatch) -> str:
+    if mismatch.sm is not None:
+        return f" on SM {mismatch.sm}"
+    if mismatch.core is not None:
+        return f" on core {mismatch.core}"
+    if mismatch.coordinates is not None:
+        return f" at {mismatch.tensor}{list(mismatch.coordinates)}"
+    if mismatch.offset is not None:
+        return f" at byte {mismatch.offset}" + (f" of {mismatch.tensor}" if mismatch.tensor else "")
+    return ""
+
+
+def describe(mismatch: Mismatch) -> str:
+    """Returns sentences that say what was wrong, where, and which values were read."""
+    problem, location = _PROBLEMS[mismatch.check], _location(mismatch)
+    if mismatch.actual is None:
+        return f"{problem}{location}."
+    count = "1 wrong value" if mismatch.wrong == 1 else f"{mismatch.wrong:,} wrong values"
+    first = ", the first" if location and mismatch.wrong > 1 else ""
+    expected = (
+        f"a magnitude of at most {mismatch.tolerance:g}" if mismatch.check == "range" else mismatch.expected
+    )
+    unwritten = " (the value was never written)" if mismatch.unwritten else ""
+    text = f"{problem}: {count}{first}{location}. Expected {expected}, got {mismatch.actual}{unwritten}."
+    if mismatch.second_read is None:
+        return text
+    agreed = mismatch.second_read == mismatch.actual
+    return f"{text} A second read " + ("agreed." if agreed else f"gave {mismatch.second_read}.")

@@ -1,4 +1,4 @@
-"""One case's device memory: inputs, scratch, the right answer, and two rings of outputs."""
+"""Allocates one case's GPU memory: inputs, scratch, the right answer, and two ring buffers of outputs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,16 +11,17 @@ from stressgpu.verify.mismatches import in_tensor
 
 _USUAL_SLOTS = 64
 # cuDNN needs a variant pack for each slot. Many more would not stay in the CPU's cache, and slow each call.
-_MOST_SLOTS = 256
-_MOST_RING_BYTES = GIB
+_MAX_SLOTS = 256
+_MAX_RING_BYTES = GIB
 
 
 def _slots_wanted(gpu: Gpu, each: int) -> int:
-    """A tiny call takes microseconds, so it needs a long batch to hide the cost of queueing the check."""
-    return min(_MOST_SLOTS, max(_USUAL_SLOTS, gpu.total_bytes // 4096 // each))
+    """Returns the ring size for outputs of `each` bytes. Tiny calls need long batches to be fast."""
+    return min(_MAX_SLOTS, max(_USUAL_SLOTS, gpu.total_bytes // 4096 // each))
 
 
 def guarded(device: Device, tensor: Tensor, count: int = 1) -> Slots:
+    """Allocates `count` poisoned copies of a tensor, each between two guard bands."""
     slots = Slots(tensor, device.allocate(count * slot_bytes(tensor.bytes)))
     poison(device, [slots])
     return slots
@@ -51,7 +52,7 @@ class Operands:
         self.shared = self.inputs | self.scratch
         taken = sum(slots.buffer.size for slots in (self.shared | self.expected).values())
         each = sum(slots.stride for slots in self.expected.values())
-        fitting = min(_MOST_RING_BYTES, (room - taken) // 2) // each
+        fitting = min(_MAX_RING_BYTES, (room - taken) // 2) // each
         self.ring_size = max(1, min(_slots_wanted(device.gpu, each), fitting))
         self.rings = [
             {tensor.name: guarded(device, tensor, self.ring_size) for tensor in outputs} for _ in range(2)
@@ -62,7 +63,7 @@ class Operands:
             self.device.fill(slots, patterns[name])
 
     def check_untouched(self, patterns: Mapping[str, Pattern]) -> None:
-        """The inputs must still hold their patterns, and the bands around inputs and scratch their poison."""
+        """Raises `MismatchError` if an input has changed, or a guard band of an input or of scratch."""
         device = self.device
         inputs = [(slots, device.compare(slots, patterns[name], None)) for name, slots in self.inputs.items()]
         bands = [

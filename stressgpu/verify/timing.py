@@ -1,4 +1,4 @@
-"""A rhythm that times the checked loop's calls. Each batch is checked after it, outside the timed span."""
+"""Times the checked loop's calls, for `bench`. Each batch is checked afterwards, outside the timed span."""
 
 import time
 from collections import defaultdict
@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from stressgpu.model.bench import FIRST, Laps, Timing
-from stressgpu.model.cases import AnyConv, DropoutCase
 from stressgpu.model.events import TimingSamples
 from stressgpu.verify.checked_loop import CheckedLoop
 
@@ -17,7 +16,7 @@ MOST_SAMPLES = 200  # that one pass puts in the journal
 
 
 def thinned(samples: list[int]) -> tuple[int, ...]:
-    """Evenly by rank, which keeps every percentile."""
+    """Returns at most `MOST_SAMPLES` samples, evenly spaced by rank, which keeps every percentile."""
     ranked, kept = sorted(samples), min(len(samples), MOST_SAMPLES)
     return tuple(ranked[(2 * number + 1) * len(ranked) // (2 * kept)] for number in range(kept))
 
@@ -28,7 +27,7 @@ class _Timer:
         self._laps: Laps = defaultdict(list)
 
     def __call__(self, loop: CheckedLoop, until: float) -> None:
-        """It takes its own time, since what is left of the trial's depends on how long the set-up took."""
+        """Ignores `until` and runs for `timing.seconds`, so a slow set-up does not shorten the timing."""
         timing, plan = self._timing, loop.oracle.plans[0]
         self._launches = min(timing.launches, loop.operands.ring_size)
         self._laps |= {step: laps for step, laps in plan.laps().items() if step.startswith(FIRST)}
@@ -38,7 +37,7 @@ class _Timer:
                 pass
             for batch in self._batches(loop, timing.seconds, _LEAST_BATCHES):
                 for step, laps in batch.items():
-                    # The first of a batch finds the device's caches full of the last check's data.
+                    # The first call of a batch is slow, because the last check's data fills the caches.
                     self._laps[step] += laps[1:] if timing.clock == "device" and laps[1:] else laps
         finally:
             plan.time_by(None)
@@ -53,15 +52,15 @@ class _Timer:
     def events(self, loop: CheckedLoop) -> Iterator[TimingSamples]:
         timing, case, gpu = self._timing, loop.case, loop.meter.gpu
         assert gpu is not None
-        engine = case.engine if isinstance(case, AnyConv) else None
-        computes = timing.clock == "device" and not isinstance(case, DropoutCase)
+        engine = case.chosen_engine
+        computes = timing.clock == "device" and timing.section != "set-up"
         for step, name in timing.names:
             event = TimingSamples(
                 gpu=gpu,
                 section=timing.section,
                 name=name,
                 clock=timing.clock,
-                work=(replace(case, engine=None) if engine else case).label,
+                work=case.with_engine(None).label,
                 engine=engine.index if engine else None,
                 # Each of an RNN's three calls does a third of its work.
                 flops=case.flops // len(timing.names) if computes else 0,
@@ -73,8 +72,8 @@ class _Timer:
                 yield replace(event, nanoseconds=thinned(self._laps[step]))
 
 
-def timed(loop: CheckedLoop, timing: Timing) -> None:
-    """Makes each of the loop's checks once. Its times are told only if it passes them all."""
+def run_timed(loop: CheckedLoop, timing: Timing) -> None:
+    """Makes each of the loop's checks once. Reports the times only if all the checks pass."""
     timer = _Timer(timing)
     loop.run(0, timer)
     for event in timer.events(loop):

@@ -1,4 +1,4 @@
-"""Counts one case's work, and keeps the supervisor's deadline moving."""
+"""Counts one case's work, and sends the heartbeats that tell the supervisor that the worker is not hung."""
 
 import time
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Protocol
 from stressgpu.model.cases import Case
 from stressgpu.model.events import Event, WorkDone
 
-_BEAT_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 0.25
 _REPORT_SECONDS = 1.0
 
 
@@ -20,31 +20,31 @@ class EventSink(Protocol):
 
 
 class WorkMeter:
-    """Calls are counted where they are made, and checked calls where their verdict is read."""
+    """Counts calls when they are made, and checked calls when the result of their comparison is read."""
 
     def __init__(self, sink: EventSink, gpu: str | None, workload: str, case: Case) -> None:
         self.sink, self.gpu, self.workload, self.case = sink, gpu, workload, case
-        self.asked = case  # as it was before it was fitted, or its engine chosen
+        self.requested_case = case  # before it was made smaller, and before its engine was chosen
         self.input_seed: int | None = None
         self._calls = self._checked = self._flops = self._bytes = 0
         self._timed = self._waited = self._slowest = 0.0
         self._steady, self._preparing = False, True
-        self._reported = self._beaten = self._progressed = time.monotonic()
+        self._reported = self._last_heartbeat = self._progressed = time.monotonic()
 
     def preparing(self) -> None:
-        """What follows may compile, load or compute on the CPU for a long time."""
+        """Announces a set-up step, which may compile, load or compute on the CPU for a long time."""
         self._preparing = True
         self.sink.heartbeat(self.case, None)
 
     def expect(self, seconds: float = 0.0) -> None:
-        """Batches follow, and may be this far apart."""
+        """Announces that batches follow, and that they may be this many seconds apart."""
         self._preparing, self._slowest = False, max(self._slowest, seconds)
-        self._beaten = self._progressed = time.monotonic()
+        self._last_heartbeat = self._progressed = time.monotonic()
         self.sink.heartbeat(self.case, self._slowest)
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """The GPU is not under load meanwhile."""
+        """Counts the time in the block as time in which the GPU is not under load."""
         started = time.monotonic()
         try:
             yield
@@ -55,24 +55,26 @@ class WorkMeter:
         self._calls += calls
 
     def checked(self, calls: int = 1, flops: int = 0, moved: int = 0, seconds: float = 0.0) -> None:
-        """`seconds` is for work that is timed apart from its check."""
+        """Counts checked work. Give `seconds` if the work was timed without its check."""
         self._checked += calls
         self._flops += flops
         self._bytes += moved
         self._timed += seconds
         now = time.monotonic()
         self._slowest, self._progressed = max(self._slowest, now - self._progressed), now
-        if self._preparing or now - self._beaten >= _BEAT_SECONDS:
+        if self._preparing or now - self._last_heartbeat >= _HEARTBEAT_SECONDS:
             self.expect()
         if now - self._reported >= _REPORT_SECONDS:
             self.report()
 
     def steady(self, steady: bool = True) -> None:
+        """Says whether the following work is a steady full load, whose speed can be compared between GPUs."""
         if steady != self._steady:
             self.report()
             self._steady = steady
 
     def report(self) -> None:
+        """Emits the work counted since the last report."""
         now = time.monotonic()
         if self._calls or self._checked:
             self.sink.emit(

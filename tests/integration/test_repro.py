@@ -13,7 +13,7 @@ from rich.console import Console
 
 from stressgpu.commands.repro import ReproOptions, repro
 from stressgpu.model.errors import UsageError
-from stressgpu.readers.case_validation import why_invalid
+from stressgpu.ops.registry import why_invalid
 from stressgpu.session.shared_options import SharedOptions
 from stressgpu.triage.cudnn_log_capture import _both_ends
 from stressgpu.workloads.recipes import RECIPES

@@ -21,8 +21,9 @@ from stressgpu.model.machine import MIB
 from stressgpu.model.seeds import derive
 from stressgpu.model.tensors import DensePattern
 from stressgpu.model.trials import Conditions, Setup
+from stressgpu.ops.registry import operation_for
 from stressgpu.reference.bit_patterns import pattern_values
-from stressgpu.reference.contraction import contraction_of, evaluate
+from stressgpu.reference.contraction import evaluate
 from stressgpu.reference.error_bounds import integer_pattern
 from stressgpu.report.reproducers import fault_conditions, source
 from stressgpu.report.reproducers.cpp_quoting import comment, literal
@@ -139,7 +140,7 @@ def test_a_right_library_passes_and_gets_the_products_own_calls(name, case, seed
 
 
 def test_a_wrong_element_is_found_anywhere_with_the_inputs_of_the_failing_run(forward):
-    sum_, seed = contraction_of(FORWARD), derive(FORWARD.seed, 16)
+    sum_, seed = operation_for(FORWARD).contraction, derive(FORWARD.seed, 16)
     patterns = {t: integer_pattern(sum_.term_count, 256, derive(seed, t.name)) for t in (sum_.a, sum_.b)}
     right = evaluate(sum_, *(pattern_values(p, "bf16", np.arange(t.elements)) for t, p in patterns.items()))
     for index in (*range(0, len(right), 7), len(right) - 1):

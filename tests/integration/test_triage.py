@@ -63,7 +63,7 @@ def test_the_failing_case_is_excluded_and_even_a_fail_fast_burn_finishes(library
     [gpu] = library_bug.report["gpus"]
     workloads = by_name(gpu)
     assert (workloads["gemm"]["status"], gpu["hardware_tested"]) == ("ok", True)
-    aside = [skip["case"] for skip in workloads["conv"]["skipped"] if "set aside" in skip["reason"]]
+    aside = [skip["case"] for skip in workloads["conv"]["skipped"] if "excluded" in skip["reason"]]
     assert aside and all("conv-backward-data" in case and "stride" in case for case in aside)
     assert library_bug.events()[-1]["how"] == "finished"
 

@@ -6,9 +6,10 @@ from unittest.mock import MagicMock, patch
 
 from cupy.cuda import driver, runtime
 
-from stressgpu.machine.cuda import cudnn_plans, device, kernel_compilation
+from stressgpu.machine.cuda import device, kernel_compilation
 from stressgpu.machine.errors import CallFailedError
 from stressgpu.model.cases import ConvForward, Engine
+from stressgpu.ops.conv import cuda as conv_cuda
 from stressgpu.workloads.network_layers import convolution
 
 
@@ -28,10 +29,10 @@ def plan(*statuses, engine=None):
     built = [CallFailedError("cudnnBackendFinalize", "CUDNN_", each) if each else loop for each in statuses]
     case = convolution(ConvForward, "fp16", (2, 8, 8, 8), 8, api="graph", engine=engine)
     with (
-        patch.object(cudnn_plans, "_candidates", return_value=engines),
-        patch.object(cudnn_plans, "_build", side_effect=built),
+        patch.object(conv_cuda, "_candidates", return_value=engines),
+        patch.object(conv_cuda, "_build", side_effect=built),
     ):
-        return outcome(lambda: cudnn_plans.prepare(MagicMock(), case, 0, lambda _: True))
+        return outcome(lambda: conv_cuda.prepare(MagicMock(), case, 0, lambda _: True))
 
 
 def peer(status):

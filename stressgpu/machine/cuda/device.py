@@ -1,4 +1,4 @@
-"""A real GPU: CuPy for memory and our own kernels, _core for cuDNN."""
+"""A real GPU. CuPy manages its memory and launches stressgpu's own kernels."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
@@ -7,22 +7,20 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from stressgpu import _core
 from stressgpu.machine.buffers import MOST_RECORDED, Buffer, Difference, Differences, Pending, Slots
 from stressgpu.machine.cuda import (
-    cudnn_plans,
     fft_winograd_detection,
     kernel_compilation,
     kernel_sources,
     nvml,
 )
-from stressgpu.machine.cuda.cublas import Cublas, GemmPlan
 from stressgpu.machine.cuda.error_translation import CUDA_ERRORS, name_of, translated
 from stressgpu.machine.cuda.kernel_sources import TYPE_CODES
+from stressgpu.machine.cuda.library_handles import LibraryHandles
 from stressgpu.machine.cuda.library_loader import Libraries
 from stressgpu.machine.errors import CallFailedError, UnsupportedError
-from stressgpu.machine.protocols import Device, ExecutionPlan, Numerics
-from stressgpu.model.cases import AnyConv, Engine, GemmCase, TensorCase, Unit
+from stressgpu.machine.protocols import Device, ExecutionPlan, LibraryWork, Numerics
+from stressgpu.model.cases import Engine, Unit
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.machine import Gpu
 from stressgpu.model.tensors import Pattern, WordPattern
@@ -43,18 +41,18 @@ _PRODUCTS_PER_SM = 2**31
 _PEER_ALREADY_ENABLED, _PEER_REFUSED = 704, (217, 711)
 
 
-class _Record:
-    """Where a comparing kernel leaves its findings. It goes back to its device's pool once read."""
+class _ComparisonResult:
+    """The buffer to which a comparison kernel writes its result. It is reused after it has been read."""
 
     def __init__(self, device: "RealDevice") -> None:
         self._device = device
         self.buffer = device.allocate(_RECORD_BYTES)
         self._header = device.allocate_pinned(_HEADER_BYTES).view(np.uint64)
         self._done = cupy.cuda.Event(block=True, disable_timing=True)
-        self._kernel, self._due = "", 0
+        self._kernel, self._expected_count = "", 0
 
-    def expect(self, kernel: str, due: int) -> None:
-        self._kernel, self._due = kernel, due
+    def queue_read(self, kernel: str, expected_count: int) -> None:
+        self._kernel, self._expected_count = kernel, expected_count
         self._header[:] = 0
         self._device.queue_copy(self._header.ctypes.data, self.buffer.address, _HEADER_BYTES)
         self._done.record(self._device.stream)
@@ -63,9 +61,12 @@ class _Record:
     def result(self) -> Differences:
         self._done.synchronize()
         examined, wrong, _ = self._header.tolist()
-        if examined != self._due:
+        if examined != self._expected_count:
             raise CallFailedError(
-                f"{self._kernel} kernel", "INCOMPLETE", None, f"saw {examined} of {self._due}"
+                f"{self._kernel} kernel",
+                "INCOMPLETE",
+                None,
+                f"it examined {examined} of {self._expected_count} items",
             )
         found = Differences()
         if wrong:
@@ -73,7 +74,7 @@ class _Record:
             found = Differences(
                 wrong, tuple(sorted(Difference(*entry) for entry in entries[:wrong].tolist()))
             )
-        self._device.idle_records.append(self)
+        self._device.idle_results.append(self)
         return found
 
 
@@ -83,9 +84,8 @@ class RealDevice:
         self.gpu, self._libraries = gpu, libraries
         runtime.setDevice(0)
         self.stream = cupy.cuda.Stream(non_blocking=True)
-        self.idle_records: list[_Record] = []
-        self._handle: _core.Handle | None = None
-        self._cublas: Cublas | None = None
+        self.idle_results: list[_ComparisonResult] = []
+        self._handles = LibraryHandles(libraries, self.stream.ptr)
         self._core_results: Buffer | None = None
 
     @translated("cudaMemGetInfo")
@@ -158,31 +158,35 @@ class RealDevice:
     ) -> Pending:
         start, layout = slots.buffer.address, kernel_sources.layout_argument(slots.tensor)
         if isinstance(expected, Pattern):
-            due, pattern = (
+            expected_count, pattern = (
                 slots.stride // FORMATS[slots.tensor.dtype].size,
                 kernel_sources.pattern_argument(expected),
             )
-            return self._examine("compare_with_pattern", self._grid(due), due, start, layout, pattern)
+            return self._launch_comparison(
+                "compare_with_pattern", self._grid(expected_count), expected_count, start, layout, pattern
+            )
         wanted = 0 if expected is None else expected.payload().address
         limit = np.float64(-1 if tolerance is None else tolerance)
         grid = self._grid(slots.stride // 16, -(-slots.count // _SLOTS_PER_ROW))
         arguments = (start, slots.count, _SLOTS_PER_ROW, layout, wanted, limit, int(poison))
-        return self._examine("compare", grid, slots.buffer.size // 16, *arguments)
+        return self._launch_comparison("compare", grid, slots.buffer.size // 16, *arguments)
 
     def sweep(
         self, buffer: Buffer, expect: WordPattern | None, write: WordPattern | None, descending: bool = False
     ) -> Pending:
         pairs, patterns = buffer.size // 16, map(kernel_sources.words_argument, (expect, write))
         grid = (-(-pairs // _PAIRS_PER_SWEEP_BLOCK),)
-        return self._examine("sweep", grid, pairs, buffer.address, pairs, *patterns, int(descending))
+        return self._launch_comparison(
+            "sweep", grid, pairs, buffer.address, pairs, *patterns, int(descending)
+        )
 
     def contract_integers(self, sum_: Contraction, a: Slots, b: Slots, out: Slots) -> None:
         tiles = sum_.groups * -(-sum_.row_count // _TILE) * -(-sum_.columns // _TILE)
         at_once = self.gpu.multiprocessors * max(1, _PRODUCTS_PER_SM // (_TILE**2 * max(sum_.term_count, 64)))
         addresses = [slots.payload().address for slots in (a, b, out)]
-        described = kernel_sources.contraction_argument(sum_)
+        argument = kernel_sources.contraction_argument(sum_)
         for first in range(0, tiles, at_once):
-            self._launch("contract", (min(at_once, tiles - first),), *addresses, described, first)
+            self._launch("contract", (min(at_once, tiles - first),), *addresses, argument, first)
 
     def exercise_cores(self, unit: Unit, seed: int) -> tuple[Array, Array]:
         if unit.startswith("tensor") and self.gpu.capability < 75:
@@ -202,23 +206,22 @@ class RealDevice:
         return words[:blocks], words[blocks:].reshape(blocks, cores.THREADS)
 
     @translated("cuDNN")
-    def engines(self, case: AnyConv) -> list[Engine]:
-        return cudnn_plans.every_engine(self._cudnn(), case)
+    def engines(self, work: LibraryWork) -> list[Engine]:
+        return work.cuda_engines(self._handles)
 
     def finds_transform(
         self, plan: ExecutionPlan, shared: Mapping[str, Slots], outputs: Mapping[str, Slots]
     ) -> bool:
-        return fft_winograd_detection.unmask(plan, self.stream, lambda: plan.launch(shared, outputs, 1, 0))
+        return fft_winograd_detection.detect_transform(
+            plan, self.stream, lambda: plan.launch(shared, outputs, 1, 0)
+        )
 
     @translated("cuDNN")
     def prepare(
-        self, case: TensorCase, scratch_limit: int, accept: Callable[[Numerics], bool]
+        self, work: LibraryWork, scratch_limit: int, accept: Callable[[Numerics], bool]
     ) -> ExecutionPlan:
         kernel_compilation.compile_ahead()
-        if isinstance(case, GemmCase):
-            self._cublas = self._cublas or Cublas(self._libraries.cublas(), self.stream.ptr)
-            return GemmPlan(self._cublas, case)
-        return cudnn_plans.prepare(self._cudnn(), case, scratch_limit, accept)
+        return work.cuda_plan(self._handles, scratch_limit, accept)
 
     @translated("cudaStreamSynchronize")
     def wait(self) -> None:
@@ -236,16 +239,8 @@ class RealDevice:
 
     @translated("cudnnDestroy")
     def close(self) -> None:
-        self.idle_records.clear()
-        cudnn, cublas, self._handle, self._cublas = self._handle, self._cublas, None, None
-        if cudnn is not None:
-            cudnn.close()
-        if cublas is not None:
-            cublas.close()
-
-    def _cudnn(self) -> _core.Handle:
-        self._handle = self._handle or _core.Handle(self._libraries.cudnn(), self.stream.ptr)
-        return self._handle
+        self.idle_results.clear()
+        self._handles.close()
 
     def _grid(self, items: int, rows: int = 1) -> tuple[int, int]:
         most = max(1, 32 * self.gpu.multiprocessors // rows)
@@ -258,9 +253,11 @@ class RealDevice:
             kernel_compilation.kernel(kernel)(grid, (_THREADS,), typed)
 
     @translated("cudaEventRecord")
-    def _examine(self, kernel: str, grid: tuple[int, ...], due: int, *arguments: Any) -> Pending:
-        record = self.idle_records.pop() if self.idle_records else _Record(self)
+    def _launch_comparison(
+        self, kernel: str, grid: tuple[int, ...], expected_count: int, *arguments: Any
+    ) -> Pending:
+        record = self.idle_results.pop() if self.idle_results else _ComparisonResult(self)
         self.clear(record.buffer.part(0, _HEADER_BYTES), 0)
         self._launch(kernel, grid, *arguments, record.buffer.address)
-        record.expect(kernel, due)
+        record.queue_read(kernel, expected_count)
         return record

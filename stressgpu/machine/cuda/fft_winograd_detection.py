@@ -1,6 +1,6 @@
-"""Graph engines that use FFT or Winograd although cuDNN's numerical notes do not say so.
+"""Detects graph engines that use FFT or Winograd although cuDNN's numerical notes do not say so.
 
-They are told by their kernels' names, and never by their results, so no wrong answer can excuse itself.
+It looks only at the kernels' names, and never at the results, so a wrong result cannot hide itself this way.
 """
 
 import re
@@ -10,20 +10,20 @@ from typing import Any
 from stressgpu.machine.cuda.error_translation import CUDA_ERRORS
 from stressgpu.machine.errors import CallFailedError
 from stressgpu.machine.protocols import ExecutionPlan
-from stressgpu.model.cases import ConvCase
+from stressgpu.model.cases import Algorithm
 
 # A bare "fft" could be part of a mangled name: float, float, unsigned short.
 _KERNELS = re.compile(r"[Ww]inograd|fft[123]d|_fft")
 _WITH_DETAILS = 1  # cudaGraphDebugDotFlagsVerbose
-_unmasked: set[tuple[str, int]] = set()
+_detected: set[Algorithm] = set()
 
 
-def is_unmasked(case: ConvCase, index: int) -> bool:
-    return case.api == "graph" and (case.op, index) in _unmasked
+def is_detected_transform(algorithm: Algorithm) -> bool:
+    return algorithm in _detected
 
 
 def describe_kernels(stream: Any, launch: Callable[[], None]) -> str:
-    """A stream capture records the kernels of a launch, and runs none."""
+    """Returns a text that names a launch's kernels. A stream capture records them, and runs none."""
     stream.begin_capture()
     try:
         launch()
@@ -32,14 +32,15 @@ def describe_kernels(stream: Any, launch: Callable[[], None]) -> str:
     return str(graph.debug_dot_str(_WITH_DETAILS))
 
 
-def unmask(plan: ExecutionPlan, stream: Any, launch: Callable[[], None]) -> bool:
-    case = plan.case
-    if not isinstance(case, ConvCase) or case.api != "graph" or not case.engine or plan.numerics.transforms:
+def detect_transform(plan: ExecutionPlan, stream: Any, launch: Callable[[], None]) -> bool:
+    """Returns whether the plan's engine is an undeclared transform, and remembers the engine if it is."""
+    algorithm = plan.case.algorithm
+    if algorithm.api != "graph" or algorithm.engine is None or plan.numerics.transforms:
         return False
     try:
         found = _KERNELS.search(describe_kernels(stream, launch)) is not None
     except (CallFailedError, OSError, RuntimeError, *CUDA_ERRORS):
         return False
     if found:
-        _unmasked.add((case.op, case.engine.index))
+        _detected.add(algorithm)
     return found

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from stressgpu.model.cases import CudnnCase
+from stressgpu.model.cases import TensorCase
 
 
-def log_call(call: str, case: CudnnCase) -> None:
+def log_call(call: str, case: TensorCase) -> None:
     destination = os.environ.get("CUDNN_LOGDEST_DBG", "stderr")
     if os.environ.get("CUDNN_LOGLEVEL_DBG") == "3" and destination not in ("stdout", "stderr"):
         with Path(destination.replace("%i", str(os.getpid()))).open("a") as log:

@@ -16,21 +16,20 @@ from stressgpu.machine.buffers import (
     Slots,
 )
 from stressgpu.machine.errors import CallFailedError
-from stressgpu.machine.protocols import Device, ExecutionPlan, Numerics
-from stressgpu.machine.simulator import plans
+from stressgpu.machine.protocols import Device, ExecutionPlan, LibraryWork, Numerics
+from stressgpu.machine.simulation import PLAIN_ENGINE, TENSOR_CORE_ENGINE, Simulation
 from stressgpu.machine.simulator.api_log import log_call
 from stressgpu.machine.simulator.fault_hooks import Healthy, Launch
 from stressgpu.machine.simulator.gpu_memory import Arena
 from stressgpu.machine.simulator.stopwatch import SimulatedStopwatch
 from stressgpu.model.bench import Clock, Laps
-from stressgpu.model.cases import AnyConv, CudnnCase, Engine, RnnCase, TensorCase, Unit
+from stressgpu.model.cases import Engine, Unit
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.machine import Gpu
 from stressgpu.model.tensors import Pattern, WordPattern
 from stressgpu.reference import cores
 from stressgpu.reference.bit_patterns import Array, bit_type, mix, pattern_bits, to_bits, to_values, words
 from stressgpu.reference.contraction import Contraction, evaluate
-from stressgpu.reference.rnn import packed_layout
 
 _CALL_SECONDS = 0.002
 _CATCH_UP_SECONDS = 0.01
@@ -168,8 +167,8 @@ class SimulatedDevice:
         self.take_time()
         return multiprocessors, digests
 
-    def engines(self, case: AnyConv) -> list[Engine]:
-        return [plans.PLAIN, plans.TENSOR_CORES]
+    def engines(self, work: LibraryWork) -> list[Engine]:
+        return [PLAIN_ENGINE, TENSOR_CORE_ENGINE]
 
     def finds_transform(
         self, plan: ExecutionPlan, shared: Mapping[str, Slots], outputs: Mapping[str, Slots]
@@ -177,15 +176,15 @@ class SimulatedDevice:
         return False
 
     def prepare(
-        self, case: TensorCase, scratch_limit: int, accept: Callable[[Numerics], bool]
+        self, work: LibraryWork, scratch_limit: int, accept: Callable[[Numerics], bool]
     ) -> ExecutionPlan:
-        case, self.uncollected = plans.resolve(case), 0
-        if isinstance(case, CudnnCase):
-            log_call(plans.calls_of(case)[0], case)
+        simulation, self.uncollected = work.simulation(), 0
+        if (case := simulation.case).library == "cudnn":
+            log_call(simulation.calls[0], case)
             self.mechanism.loaded()
             self.mechanism.prepared(case, self.free_bytes())
-        watch, self._has_handle = SimulatedStopwatch(case, self.mechanism, not self._has_handle), True
-        return _SimulatedPlan(self, case, watch)
+        watch, self._has_handle = SimulatedStopwatch(simulation, self.mechanism, not self._has_handle), True
+        return _SimulatedPlan(self, simulation, watch)
 
     def wait(self) -> None:
         self.mechanism.touched("cudaStreamSynchronize")
@@ -213,11 +212,11 @@ class SimulatedDevice:
 
 
 class _SimulatedPlan:
-    def __init__(self, device: SimulatedDevice, case: TensorCase, watch: SimulatedStopwatch) -> None:
-        self._device, self.case, self.calls, self._watch = device, case, 0, watch
-        self.numerics = Numerics(repeatable=plans.is_repeatable(case))
+    def __init__(self, device: SimulatedDevice, simulation: Simulation, watch: SimulatedStopwatch) -> None:
+        self._device, self._simulation, self._watch = device, simulation, watch
+        self.case, self.details, self.calls = simulation.case, simulation.details, 0
+        self.numerics = Numerics(repeatable=simulation.repeatable)
         self.scratch: Mapping[str, int] = {"workspace": 4096}
-        self.weight_layout = packed_layout(case) if isinstance(case, RnnCase) else None
         self._last_count = 0
         self._last: tuple[object, Mapping[str, Array]] = (None, {})
 
@@ -236,16 +235,16 @@ class _SimulatedPlan:
     def _launch(
         self, shared: Mapping[str, Slots], outputs: Mapping[str, Slots], count: int, seed: int
     ) -> None:
-        device, calls = self._device, plans.calls_of(self.case)
+        device, calls = self._device, self._simulation.calls
         idle = not device.uncollected and device.mechanism.card.idle_for > _REST_SECONDS
         after_rest, self._last_count = idle and min(count, self._last_count) > 1, count
-        results = self._results(shared, seed)
+        results = self._results(shared, outputs, seed)
         for slot in range(count):
             device.mechanism.touched(calls[0])
             written = {name: bits.copy() for name, bits in results.items()}
             repeated = self.calls > 4 * len(calls)
             first_output = next(iter(written.values()))
-            tensor_cores = plans.uses_tensor_cores(self.case)
+            tensor_cores = self._simulation.tensor_cores
             device.mechanism.launched(
                 Launch(calls[0], self.case, tensor_cores, repeated, slot, after_rest, first_output)
             )
@@ -258,7 +257,9 @@ class _SimulatedPlan:
     def close(self) -> None:
         """A simulated plan holds nothing."""
 
-    def _results(self, shared: Mapping[str, Slots], seed: int) -> Mapping[str, Array]:
+    def _results(
+        self, shared: Mapping[str, Slots], outputs: Mapping[str, Slots], seed: int
+    ) -> Mapping[str, Array]:
         """Computed from what is really in the input buffers, and again only when that changes."""
         inputs = {name: slots for name, slots in shared.items() if name not in self.scratch}
         key = (seed, [self._device.elements(slots).tobytes() for slots in inputs.values()])
@@ -268,8 +269,13 @@ class _SimulatedPlan:
                 n: to_values(self._device.elements(s), dtype).reshape(s.tensor.shape)
                 for n, s in inputs.items()
             }
-            stored = "int32" if self.case.op == "gemm" and dtype == "int8" else dtype
             with np.errstate(all="ignore"):
-                computed = plans.compute(self.case, values, seed)
-            self._last = key, {name: to_bits(result.ravel(), stored) for name, result in computed.items()}
+                computed = self._simulation.compute(values, seed)
+            self._last = (
+                key,
+                {
+                    name: to_bits(result.ravel(), outputs[name].tensor.dtype)
+                    for name, result in computed.items()
+                },
+            )
         return self._last[1]

@@ -4,9 +4,9 @@ import random
 from dataclasses import dataclass
 from typing import ClassVar
 
-from stressgpu.machine.simulator.plans import execution_failed
 from stressgpu.machine.simulator.shared_state import SharedGpuState
-from stressgpu.model.cases import CudnnCase, TensorCase, Unit
+from stressgpu.machine.simulator.statuses import execution_failed
+from stressgpu.model.cases import TensorCase, Unit
 from stressgpu.model.events import LibrariesMapped, TelemetrySample
 from stressgpu.model.installation import Installation
 from stressgpu.model.machine import MIB, CudnnCopy, Gpu
@@ -92,7 +92,7 @@ class Healthy:
         """A process starts to use the card, or the host."""
         self.luck = random.Random(self._luck_seed + self.card.open())
 
-    def prepared(self, case: CudnnCase, free_bytes: int) -> None:
+    def prepared(self, case: TensorCase, free_bytes: int) -> None:
         """cuDNN sets up a handle and a plan."""
 
     def touched(self, call: str) -> None:
@@ -102,7 +102,7 @@ class Healthy:
         """After any write to the card's memory."""
 
     def launched(self, launch: Launch) -> None:
-        if isinstance(launch.case, CudnnCase) and self.is_set("CUDA_FORCE_PTX_JIT"):
+        if launch.case.library == "cudnn" and self.is_set("CUDA_FORCE_PTX_JIT"):
             raise execution_failed(launch.call)
 
     def exercised(self, unit: Unit, multiprocessors: Array, digests: Array) -> None: ...

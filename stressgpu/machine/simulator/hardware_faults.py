@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from stressgpu.machine.errors import CallFailedError
 from stressgpu.machine.simulator.fault_hooks import CPU_CORES, MULTIPROCESSORS, Healthy, Launch
-from stressgpu.machine.simulator.plans import execution_failed, internal_error
-from stressgpu.model.cases import CudnnCase, Unit
+from stressgpu.machine.simulator.statuses import execution_failed, internal_error
+from stressgpu.model.cases import TensorCase, Unit
 from stressgpu.model.events import TelemetrySample
 from stressgpu.reference.bit_patterns import Array
 
@@ -119,7 +119,7 @@ class HostFault(Healthy):
         if core == int(self.place * CPU_CORES) and self.luck.random() < 4 * self.rate:
             self.flip(result)
 
-    def prepared(self, case: CudnnCase, free_bytes: int) -> None:
+    def prepared(self, case: TensorCase, free_bytes: int) -> None:
         super().prepared(case, free_bytes)
         if self.strikes(self.rate / 4):
             raise internal_error("cudnnCreate")

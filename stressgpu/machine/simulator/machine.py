@@ -20,9 +20,9 @@ from stressgpu.machine.simulator.fault_hooks import (
     Healthy,
 )
 from stressgpu.machine.simulator.gpu_memory import Arena
-from stressgpu.machine.simulator.plans import internal_error
 from stressgpu.machine.simulator.scenarios import mechanism_of
 from stressgpu.machine.simulator.shared_state import SharedGpuState
+from stressgpu.machine.simulator.statuses import internal_error
 from stressgpu.model.events import LibrariesMapped, TelemetrySample
 from stressgpu.model.installation import (
     Driver,

@@ -5,9 +5,10 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from stressgpu.machine.errors import CallFailedError
+from stressgpu.machine.simulation import TENSOR_CORE_ENGINE
 from stressgpu.machine.simulator.fault_hooks import MEMORY_BYTES, OTHER_CUDNN, OUR_CUDNN, Healthy, Launch
-from stressgpu.machine.simulator.plans import TENSOR_CORES, execution_failed, internal_error
-from stressgpu.model.cases import ConvCase, ConvForward, CudnnCase
+from stressgpu.machine.simulator.statuses import execution_failed, internal_error
+from stressgpu.model.cases import ConvCase, TensorCase
 from stressgpu.model.events import LibrariesMapped
 from stressgpu.model.installation import Installation
 from stressgpu.model.machine import Gpu
@@ -23,7 +24,7 @@ class MemoryHeld(Healthy):
     def held_bytes(self) -> int:
         return MEMORY_BYTES - 1024 * int(8 + 48 * self.place) if self.struck else 0
 
-    def prepared(self, case: CudnnCase, free_bytes: int) -> None:
+    def prepared(self, case: TensorCase, free_bytes: int) -> None:
         super().prepared(case, free_bytes)
         if self.struck and free_bytes < _HANDLE_BYTES:
             raise internal_error("cudnnCreate")
@@ -57,7 +58,7 @@ class MixedLibraries(Healthy):
                 "cudnnCreateTensorDescriptor", "CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH", 1002
             )
 
-    def prepared(self, case: CudnnCase, free_bytes: int) -> None:
+    def prepared(self, case: TensorCase, free_bytes: int) -> None:
         super().prepared(case, free_bytes)
         if self._mixed:
             raise internal_error("cudnnCreate")
@@ -81,7 +82,7 @@ class NoKernelImage(Healthy):
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
-        if isinstance(launch.case, CudnnCase) and self._is_old and self.setup.cudnn == OUR_CUDNN:
+        if launch.case.library == "cudnn" and self._is_old and self.setup.cudnn == OUR_CUDNN:
             raise execution_failed(launch.call)
 
 
@@ -103,7 +104,7 @@ class StaleCache(Healthy):
 
     everywhere = True
 
-    def prepared(self, case: CudnnCase, free_bytes: int) -> None:
+    def prepared(self, case: TensorCase, free_bytes: int) -> None:
         super().prepared(case, free_bytes)
         if (
             isinstance(case, ConvCase)
@@ -117,7 +118,7 @@ class _InOneCopy(Healthy):
     everywhere = True
 
     def in_our_cudnn(self, launch: Launch) -> bool:
-        return isinstance(launch.case, CudnnCase) and self.setup.cudnn == OUR_CUDNN
+        return launch.case.library == "cudnn" and self.setup.cudnn == OUR_CUDNN
 
 
 class LibraryBug(_InOneCopy):
@@ -126,7 +127,9 @@ class LibraryBug(_InOneCopy):
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
         case = launch.case
-        if not (isinstance(case, ConvCase) and self.in_our_cudnn(launch) and case.engine == TENSOR_CORES):
+        if not (
+            isinstance(case, ConvCase) and self.in_our_cudnn(launch) and case.engine == TENSOR_CORE_ENGINE
+        ):
             return
         direction = ("conv-forward", "conv-backward-data", "conv-backward-filter")[self.form % 3]
         feature = (max(case.stride), max(case.dilation), case.groups)[self.form // 3 % 3]
@@ -141,8 +144,7 @@ class LibraryRace(_InOneCopy):
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
-        case = launch.case
-        racy = isinstance(case, ConvForward) and (case.api, case.engine) == ("legacy", TENSOR_CORES)
+        racy = launch.case.algorithm == ("conv-forward", "legacy", TENSOR_CORE_ENGINE.index)
         if racy and self.in_our_cudnn(launch) and self.strikes(self.rate):
             self.flip(launch.output)
 

@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stressgpu.machine.simulator import plans
+from stressgpu.machine.simulation import Simulation
 from stressgpu.machine.simulator.fault_hooks import OTHER_CUDNN, Healthy
 from stressgpu.model.bench import Clock, Laps
-from stressgpu.model.cases import ConvCase, DropoutCase, TensorCase
 
 _MICROSECONDS = {
     "first handle": 5e4,
@@ -22,11 +21,12 @@ _OTHER_COPYS_TENSOR_CORES = 1.5  # times as slow, so that a comparison has somet
 
 
 class SimulatedStopwatch:
-    def __init__(self, case: TensorCase, mechanism: Healthy, has_first_handle: bool) -> None:
+    def __init__(self, simulation: Simulation, mechanism: Healthy, has_first_handle: bool) -> None:
         self.clock: Clock | None = None
-        self._case, self._is_other_copy = case, mechanism.setup.cudnn == OTHER_CUDNN
+        self._simulation, self._case = simulation, simulation.case
+        self._is_other_copy = mechanism.setup.cudnn == OTHER_CUDNN
         # Not the mechanism's own luck, which must fall in the same way whether or not calls are timed.
-        self._luck = random.Random(case.seed)
+        self._luck = random.Random(self._case.seed)
         self._mood = self._luck.lognormvariate(0, 0.01)
         self._laps: Laps = defaultdict(list)
         for step in ["first handle"] * has_first_handle + ["first query", "first set-up", "first launch"]:
@@ -42,8 +42,7 @@ class SimulatedStopwatch:
         elif clock is not None:
             rebuild = getattr(self._case, "rebuild", "nothing")
             steps = ["handle"] * (rebuild == "handle") + ["set-up"] * (rebuild != "nothing")
-            seeding = ["cudnnSetDropoutDescriptor"] * isinstance(self._case, DropoutCase)
-            for step in seeding + [*steps, *plans.calls_of(self._case)] * launches:
+            for step in [*self._simulation.calls_per_batch, *[*steps, *self._simulation.calls] * launches]:
                 self._note(step)
 
     def take(self) -> Laps:
@@ -53,8 +52,8 @@ class SimulatedStopwatch:
     def _note(self, step: str) -> None:
         case, usual = self._case, _MICROSECONDS.get(step, 20.0)
         if self.clock == "device":
-            tensor_cores = plans.uses_tensor_cores(case)
+            tensor_cores = self._simulation.tensor_cores
             usual += case.flops / (4e4 if tensor_cores else 5e3)
-            if self._is_other_copy and tensor_cores and isinstance(case, ConvCase):
+            if self._is_other_copy and tensor_cores and case.has_engines:
                 usual *= _OTHER_COPYS_TENSOR_CORES
         self._laps[step].append(round(1000 * usual * self._mood * self._luck.lognormvariate(0, 0.003)))

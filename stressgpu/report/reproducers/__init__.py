@@ -1,15 +1,17 @@
 """A cuDNN fault as one standalone C++ file, which makes the calls that csrc/ makes and checks them."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, FileSystemLoader, PackageLoader, PrefixLoader, StrictUndefined
 
-from stressgpu.model.cases import DropoutCase, RnnCase
+from stressgpu import ops
 from stressgpu.model.dtypes import FORMATS, DType
 from stressgpu.model.machine import MIB
 from stressgpu.model.repro import Reproducer
-from stressgpu.report.reproducers import convolutions, fault_conditions, training
+from stressgpu.ops.registry import operation_for
+from stressgpu.report.reproducers import fault_conditions
 from stressgpu.report.reproducers.cpp_quoting import braced, literal
 from stressgpu.report.reproducers.exit_codes import Exit
 from stressgpu.report.reproducers.header_comment import header
@@ -29,16 +31,11 @@ _TYPES: dict[DType, tuple[str, str, str, str]] = {
 
 def source(reproducer: Reproducer, simulated: bool, cudnn_version: str | None) -> str:
     """The text does not depend on `outcome` or `detail`, so the file that was run is the one that ships."""
-    case = reproducer.case
-    if isinstance(case, RnnCase):
-        template, operation = "rnn", training.describe_rnn(reproducer, case)
-    elif isinstance(case, DropoutCase):
-        template, operation = "dropout", training.describe_dropout(reproducer, case)
-    else:
-        template, operation = "convolution", convolutions.describe(reproducer, case)
-    page = _templates().get_template(f"{template}.cpp.j2")
-    return page.render(
-        {"searches": False} | operation | _setting(reproducer, operation),
+    case, operation = reproducer.case, operation_for(reproducer.case)
+    values = operation.template_values(reproducer)
+    template = _templates().get_template(f"{operation.name}/reproducer.cpp.j2")
+    return template.render(
+        {"searches": False} | values | _setting(reproducer, values),
         header=header(reproducer, simulated, cudnn_version),
         simulated=simulated,
         case=case,
@@ -49,8 +46,11 @@ def source(reproducer: Reproducer, simulated: bool, cudnn_version: str | None) -
 
 @functools.cache
 def _templates() -> Environment:
+    """Returns the shared templates, and those in each operation's folder under the name `OPERATION/FILE`."""
+    folders = Path(ops.__file__).parent.glob("*/templates")
+    of_operations = {folder.parent.name: FileSystemLoader(folder) for folder in folders}
     environment = Environment(
-        loader=PackageLoader(__name__),
+        loader=ChoiceLoader([PackageLoader(__name__), PrefixLoader(of_operations)]),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -4,8 +4,6 @@ import re
 
 from stressgpu.model.faults import OUT_OF_MEMORY, Fault
 from stressgpu.model.machine import MIB
-from stressgpu.model.repro import Reproducer
-from stressgpu.model.seeds import MOST_ROUNDS, ROUNDS_PER_ANCHOR, derive
 
 _CUDA_OUT_OF_MEMORY = 2
 _FAILED_ALLOCATIONS = (4000, 4003, 4004)  # cuDNN's statuses that can mean one
@@ -46,22 +44,3 @@ def variables(fault: Fault) -> list[tuple[str, str | None]]:
     """Those that the file sets. Whoever runs it chooses the GPU and the libraries, and it has no CuPy."""
     theirs = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "CUPY_COMPILE_WITH_PTX")
     return [(name, value) for name, value in fault.conditions.setup.variables if name not in theirs]
-
-
-def failed_on_repeats(reproducer: Reproducer) -> bool:
-    """Whether the fault came in a round of repeats, and not in an anchor's."""
-    fault = reproducer.fault
-    if fault.mismatch and fault.mismatch.check in ("anchor", "repeat"):
-        return fault.mismatch.check == "repeat"
-    seed = (fault.case or reproducer.case).seed
-    rounds = (number for number in range(MOST_ROUNDS) if derive(seed, number) == fault.input_seed)
-    unlisted = 1 if fault.mismatch and fault.mismatch.check == "reference" else 0
-    return next(rounds, unlisted) % ROUNDS_PER_ANCHOR != 0
-
-
-def round_seeds(reproducer: Reproducer) -> tuple[int, int]:
-    """Of an anchor and of a round of repeats. The one that failed has the inputs that it had then."""
-    anchor, repeats = (derive(reproducer.case.seed, number) for number in range(2))
-    if (failing := reproducer.fault.input_seed) is None:
-        return anchor, repeats
-    return (anchor, failing) if failed_on_repeats(reproducer) else (failing, repeats)

@@ -8,9 +8,10 @@ import pytest
 
 from stressgpu._core import Clock, Rebuild
 from stressgpu.machine.buffers import Buffer, Slots, slot_bytes
-from stressgpu.machine.cuda import cudnn_plans
+from stressgpu.machine.cuda.cudnn_plan import CudnnPlan
 from stressgpu.machine.errors import CallFailedError, UnsupportedError
 from stressgpu.model.tensors import Tensor
+from stressgpu.ops.registry import operation_for
 from stressgpu.workloads import bench
 from tests.support.stub.loops import (
     BINDINGS,
@@ -140,7 +141,9 @@ def test_the_real_plans_give_every_step_that_bench_names(stub):
     ]
     with open_handle(stub) as handle:
         for trial in trials:
-            plan = cudnn_plans.prepare(handle, trial.cases[0], 2**30, lambda _: True)
+            plan = operation_for(trial.cases[0]).cuda_plan(
+                SimpleNamespace(cudnn=lambda: handle), 2**30, lambda _: True
+            )
             plan.time_by(trial.timing.clock)
             launch(plan)
             steps, laps = dict(trial.timing.names), plan.laps()
@@ -152,7 +155,7 @@ def test_the_real_plans_give_every_step_that_bench_names(stub):
 @pytest.mark.parametrize("status, error", [(801, UnsupportedError), (700, CallFailedError)])
 def test_a_driver_without_host_functions_is_no_fault(stub, status, error):
     with open_loop(stub, "legacy-forward") as loop:
-        plan = cudnn_plans.CudnnPlan(loop, None)
+        plan = CudnnPlan(loop, None)
         plan.time_by("device")
         stub.fail(len(stub.calls()), status)
         with pytest.raises(error):

@@ -10,9 +10,10 @@ from stressgpu.machine.errors import NoRoomError
 from stressgpu.model.cases import GemmCase, Unit
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.tensors import DensePattern, IntegerPattern, Tensor, WordPattern
+from stressgpu.ops.registry import operation_for
 from stressgpu.reference import cores
 from stressgpu.reference.bit_patterns import bit_type, pattern_bits, to_bits, to_values, words
-from stressgpu.reference.contraction import contraction_of, evaluate
+from stressgpu.reference.contraction import evaluate
 from stressgpu.verify.operands import guarded
 from stressgpu.workloads.network_layers import DIRECTIONS, FLOAT_TYPES, convolution
 from tests.support.devices import BOTH, open_device
@@ -143,7 +144,7 @@ def test_a_sweep_checks_then_overwrites_all_but_the_wrong_word(device, pattern, 
     ids=lambda case: case.label,
 )
 def test_the_integer_anchor_equals_the_cpu(device, case):
-    sum_ = contraction_of(case)
+    sum_ = operation_for(case).contraction
     a, b, out = (guarded(device, tensor) for tensor in (sum_.a, sum_.b, sum_.out))
     amplitude = 127 if case.dtype == "int8" else 2
     device.fill(a, IntegerPattern(1, amplitude, 1.0))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from stressgpu.model.cases import RnnCase
-from stressgpu.reference.rnn import WeightLayout, packed_layout, training_step
+from stressgpu.ops.rnn.reference import WeightLayout, packed_layout, training_step
 
 GRADIENTS = {"x": "dx", "hx": "dhx", "cx": "dcx", "w": "dw"}
 seeds = st.integers(0, 2**48 - 1)

@@ -13,8 +13,9 @@ from stressgpu.machine.errors import NoRoomError, UnsupportedError
 from stressgpu.model.cases import ConvCase, DropoutCase, GemmCase, MemoryCase, RnnCase, TensorCase
 from stressgpu.model.machine import MIB
 from stressgpu.model.trials import Trial
-from stressgpu.verify import memory
-from stressgpu.verify.sizing import fit, flops_limit, operand_bytes, require_type, usable_bytes
+from stressgpu.ops.memory import operation as memory
+from stressgpu.ops.registry import operation_for
+from stressgpu.verify.gpu_limits import flops_limit, require_type, usable_bytes
 from stressgpu.workloads.base import DoesNotApplyError
 from tests.support.devices import Tape, open_device
 from tests.support.event_builders import card
@@ -35,7 +36,7 @@ def cases_of(name, *arguments, **options):
 
 
 def fitted(case, gpu):
-    return fit(case, room_on(gpu), flops_limit(gpu, case.dtype))
+    return operation_for(case).fit(room_on(gpu), flops_limit(gpu, case.dtype)).case
 
 
 def assert_valid(case):
@@ -76,7 +77,7 @@ def test_every_workloads_cases_fit_every_gpu(numbers, display):
     for case in every_tensor_case(gpu):
         smaller = fitted(case, gpu)
         assert_valid(smaller)
-        assert 2 * operand_bytes(smaller) <= room_on(gpu), case
+        assert 2 * operation_for(smaller).operand_bytes <= room_on(gpu), case
         assert smaller.flops <= flops_limit(gpu, case.dtype), case
         assert all_but_sizes(smaller) == all_but_sizes(case)
 
@@ -89,40 +90,42 @@ def test_any_room_gives_a_valid_case_that_fits_or_says_that_there_is_none(seed, 
         *cases_of("gemm"),
         *cases_of("dropout"),
     ]:
-        least = fit(case, math.inf, 0)
+        least = operation_for(case).fit(math.inf, 0).case
         assert_valid(least)
-        if 2 * operand_bytes(least) > room:
+        if 2 * operation_for(least).operand_bytes > room:
             with pytest.raises(NoRoomError, match="MiB of GPU memory"):
-                fit(case, room, 2**flops_bits)
+                operation_for(case).fit(room, 2**flops_bits)
         else:
-            smaller = fit(case, room, 2**flops_bits)
+            smaller = operation_for(case).fit(room, 2**flops_bits).case
             assert_valid(smaller)
-            assert 2 * operand_bytes(smaller) <= room
+            assert 2 * operation_for(smaller).operand_bytes <= room
             assert smaller.flops <= max(2**flops_bits, least.flops)
 
 
 def test_a_case_that_just_fits_is_left_alone():
     for case in every_tensor_case(LARGEST):
-        assert fit(case, 2 * operand_bytes(case), case.flops) == case
+        assert operation_for(case).fit(2 * operation_for(case).operand_bytes, case.flops).case == case
 
 
 def test_an_output_is_counted_three_times_and_an_input_once():
-    assert operand_bytes(GemmCase(dtype="int8", m=2, n=3, k=5)) == 10 + 15 + 3 * 4 * 6
-    assert operand_bytes(DropoutCase(dtype="fp16", elements=10, rate=0.5)) == 2 * 20 + 2 * 3 * 20
+    assert operation_for(GemmCase(dtype="int8", m=2, n=3, k=5)).operand_bytes == 10 + 15 + 3 * 4 * 6
+    assert (
+        operation_for(DropoutCase(dtype="fp16", elements=10, rate=0.5)).operand_bytes == 2 * 20 + 2 * 3 * 20
+    )
     for case in cases_of("conv"):
         sizes = {name: tensor.bytes for name, tensor in case.tensors.items()}
         written = {"conv-forward": "y", "conv-backward-data": "x", "conv-backward-filter": "w"}[case.op]
-        assert operand_bytes(case) == sum(sizes.values()) + 2 * sizes[written]
+        assert operation_for(case).operand_bytes == sum(sizes.values()) + 2 * sizes[written]
 
 
 @pytest.mark.parametrize("room", [MIB, 16 * MIB, 300 * MIB])
 def test_shrinking_keeps_the_alignment_that_tensor_cores_need(room):
     for case in cases_of("gemm"):
-        smaller = fit(case, room, math.inf)
+        smaller = operation_for(case).fit(room, math.inf).case
         assert (smaller.m % 16, smaller.n % 16, smaller.k % 16) == (0, 0, 0)
     for case in cases_of("conv"):
         if case.groups == 1:
-            assert [size % 8 for size in fit(case, room, math.inf).filter[:2]] == [0, 0]
+            assert [size % 8 for size in operation_for(case).fit(room, math.inf).case.filter[:2]] == [0, 0]
 
 
 @pytest.mark.parametrize("numbers", CARDS[2:])

@@ -15,7 +15,7 @@ from stressgpu.model.events import FaultSeen, ReproducerMade, ReproTargetRead
 from stressgpu.model.faults import Fault
 from stressgpu.model.repro import Reproducer, Target
 from stressgpu.model.trials import Conditions
-from stressgpu.readers.case_validation import why_invalid
+from stressgpu.ops.registry import why_invalid
 from stressgpu.readers.repro_targets import read_target
 from stressgpu.workloads import GPU_WORKLOADS
 from tests.support.input_variants import cases_or_none, dressed, read, refusal
@@ -89,9 +89,9 @@ def test_a_wrong_case_file_gets_one_message(old, new, message):
         (CONV, {"input": (2, 8, 9)}, "needs 4 or 5"),
         (CONV, {"filter": (6, 4, 3, 3, 3)}, "`filter` has 5 sizes"),
         (CONV, {"stride": (1,)}, "`stride` has 1 sizes"),
-        (CONV, {"input": (0, 8, 9, 9)}, "`input` has 0"),
-        (CONV, {"stride": (0, 1)}, "`stride` has 0"),
-        (CONV, {"padding": (-1, 0)}, "`padding` has -1"),
+        (CONV, {"input": (0, 8, 9, 9)}, "`input` has the value 0"),
+        (CONV, {"stride": (0, 1)}, "`stride` has the value 0"),
+        (CONV, {"padding": (-1, 0)}, "`padding` has the value -1"),
         (CONV, {"input": (2**31, 8, 9, 9)}, "32-bit"),
         (CONV, {"padding": (2**31 - 1, 0)}, "`output` is beyond"),
         (CONV, {"groups": 4}, "6 output channels do not divide"),
@@ -100,23 +100,23 @@ def test_a_wrong_case_file_gets_one_message(old, new, message):
         (CONV, {"dtype": "int32"}, "no conv-forward in int32"),
         (EVERY_KIND[1], {"dtype": "int8"}, "no conv-backward-data in int8"),
         (EVERY_KIND[1], {"engine": Engine(6)}, "0 to 5"),
-        (CONV, {"engine": Engine(-1)}, "`engine` has -1"),
+        (CONV, {"engine": Engine(-1)}, "`engine` has the value -1"),
         (CONV, {"engine": Engine(1, ((2, 3),))}, "no knobs"),
         (CONV, {"engine": Engine(1, ((2, 2**63),)), "api": "graph"}, "64 bits"),
         (RNN, {"lengths": (2, 3)}, "longest first"),
         (RNN, {"lengths": ()}, "0 sequences"),
-        (RNN, {"lengths": (2, 0)}, "`lengths` has 0"),
+        (RNN, {"lengths": (2, 0)}, "`lengths` has the value 0"),
         (RNN, {"layers": 10**9}, "limit of 1024"),
         (RNN, {"dropout": 1.0}, "below 1"),
         (RNN, {"dtype": "int8"}, "no rnn in int8"),
         (DROPOUT, {"rate": -0.1}, "at least 0"),
         (DROPOUT, {"rate": float("nan")}, "is nan"),
         (DROPOUT, {"elements": 2**31}, "32-bit"),
-        (GEMM, {"k": 0}, "`k` has 0"),
+        (GEMM, {"k": 0}, "`k` has the value 0"),
         (GEMM, {"dtype": "int32"}, "no gemm in int32"),
         (cases.MemoryCase(step="sweep", share=95), {}, "at most 1"),
         (cases.RamCase(bytes=0), {}, "at least 8"),
-        (cases.CpuCase(core=-1), {}, "`core` has -1"),
+        (cases.CpuCase(core=-1), {}, "`core` has the value -1"),
         (cases.CpuCase(core=2, spared=2), {}, "both tested and spared"),
     ],
 )

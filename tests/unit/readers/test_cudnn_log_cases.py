@@ -18,8 +18,8 @@ from stressgpu.model.cases import (
     RnnCase,
 )
 from stressgpu.model.repro import LeftOut
+from stressgpu.ops.logged_call import KNOBS
 from stressgpu.readers import cudnn_log_cases, text_lines
-from stressgpu.readers.cudnn_log_calls import KNOBS
 from stressgpu.readers.repro_targets import read_target
 from tests.support.input_variants import RANKS, cases_or_none, dressed, prefixed, read, refusal, sample
 from tests.support.paths import ROOT, SAMPLES
@@ -169,7 +169,7 @@ def test_a_failure_to_set_dropout_up_is_replayed():
     setting = call("older-logs/cudnn-8.9.7.log.gz", "cudnnSetDropoutDescriptor")
     target = read(session(setting, error("cudnnSetDropoutDescriptor", "EXECUTION_FAILED")))
     assert target.cases == (DropoutCase(dtype="fp32", elements=2**16, rate=0.25),)
-    assert "names no tensor" in target.notes[-1]
+    assert "has no tensor argument" in target.notes[-1]
 
 
 def test_the_first_failure_leads_then_the_last_call_and_repeats_are_merged():
@@ -214,9 +214,14 @@ NHWC = "[65536,1024,32,1]", "[65536,1,2048,64]"
         (legacy, (*NHWC, "NCHW (0)", "NHWC (1)"), replace(FAILED, layout="nhwc"), None),
         (legacy, ("CUDNN_CROSS_CORRELATION", "CUDNN_CONVOLUTION"), FAILED, "flips its filter"),
         (legacy, ("val=0.000000", "val=1.000000"), FAILED, "beta 0"),
-        (legacy, ("FLOAT (0)", "HALF (2)"), replace(FAILED, dtype="fp16"), "replayed in CUDNN_DATA_FLOAT"),
+        (legacy, ("FLOAT (0)", "HALF (2)"), replace(FAILED, dtype="fp16"), "replayed with CUDNN_DATA_FLOAT"),
         (graph, (NO_NOTES, NOTE.format("TENSOR_CORE")), replace(GRAPH, dtype="tf32"), "cuDNN 9.19.0"),
-        (graph, (NO_NOTES, NOTE.format("DOWN_CONVERT_INPUTS")), replace(GRAPH, engine=None), "narrows"),
+        (
+            graph,
+            (NO_NOTES, NOTE.format("DOWN_CONVERT_INPUTS")),
+            replace(GRAPH, engine=None),
+            "lower precision",
+        ),
         (graph, ("IDX_MODE", "NEW"), replace(GRAPH, engine=Engine(70, ((2, 12),))), "knob"),
         (graph, ("int64_t; val=32", "int64_t; val=4"), GRAPH, "aligned"),
         (

@@ -195,7 +195,7 @@ def test_nothing_is_executed(tmp_path):
     ("content", "message"),
     [
         (SNIPPET.replace("groups=12", "groups=5"), "24 input channels do not divide into 5 groups"),
-        (SNIPPET.replace("groups=12", "groups=0"), "`groups` has 0"),
+        (SNIPPET.replace("groups=12", "groups=0"), "`groups` has the value 0"),
         (SNIPPET.replace("[6, 24,", "[6, 48,"), "the input has 48 channels, and the filter takes 24"),
         (SNIPPET.replace("[3, 11]", "[3, 99]"), "larger than the padded input"),
         (SNIPPET.replace("groups=12", "padding_mode='reflect'"), "`padding_mode` cannot be replayed"),

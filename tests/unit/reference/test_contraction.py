@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from stressgpu.model.cases import ConvBackwardData, ConvBackwardFilter, ConvForward, GemmCase
 from stressgpu.model.dtypes import FORMATS
+from stressgpu.ops.registry import operation_for
 from stressgpu.reference.bit_patterns import pattern_values
-from stressgpu.reference.contraction import contraction_of, evaluate, sample
+from stressgpu.reference.contraction import evaluate, sample
 from stressgpu.reference.error_bounds import integer_pattern
 
 DIRECTIONS = (ConvForward, ConvBackwardData, ConvBackwardFilter)
@@ -102,7 +103,7 @@ def test_convolution_equals_nested_loops(direction, axes, data, seed):
             x[in_x] += y[in_y] * w[in_w]
         else:
             w[in_w] += x[in_x] * y[in_y]
-    actual = evaluate(contraction_of(case), in_memory(a, case), in_memory(b, case))
+    actual = evaluate(operation_for(case).contraction, in_memory(a, case), in_memory(b, case))
     np.testing.assert_array_equal(actual, in_memory(out, case))
 
 
@@ -110,7 +111,10 @@ def test_convolution_does_not_flip_its_filter():
     case = ConvForward(
         dtype="fp64", input=(1, 1, 1, 3), filter=(1, 1, 1, 2), padding=(0, 0), stride=(1, 1), dilation=(1, 1)
     )
-    assert evaluate(contraction_of(case), np.array([1.0, 2, 3]), np.array([10.0, 1])).tolist() == [12, 23]
+    assert evaluate(operation_for(case).contraction, np.array([1.0, 2, 3]), np.array([10.0, 1])).tolist() == [
+        12,
+        23,
+    ]
 
 
 @given(gemms, seeds, st.sampled_from(["a", "b", "neither"]))
@@ -124,12 +128,12 @@ def test_gemm_equals_nested_loops(case, seed, transposed):
     case = replace(case, transposed=transposed)
     stored = a.T if transposed == "a" else a, b if transposed == "b" else b.T
     assert [each.shape for each in stored] == [case.tensors[name].shape for name in "ab"]
-    assert evaluate(contraction_of(case), *(each.ravel() for each in stored)).tolist() == expected
+    assert evaluate(operation_for(case).contraction, *(each.ravel() for each in stored)).tolist() == expected
 
 
 @given(contractions, seeds)
 def test_sample_agrees_with_evaluate(case, seed):
-    sum_ = contraction_of(case)
+    sum_ = operation_for(case).contraction
     a, b = whole_arrays(seed, sum_.a.elements, sum_.b.elements)
     part = sample(sum_, a.take, b.take, seed)
     assert len(set(part.indices)) == len(part.indices) > 0
@@ -139,7 +143,7 @@ def test_sample_agrees_with_evaluate(case, seed):
 
 @given(contractions)
 def test_no_output_sums_more_terms_than_the_count_that_sizes_its_inputs(case):
-    sum_ = contraction_of(case)
+    sum_ = operation_for(case).contraction
     assert evaluate(sum_, np.ones(sum_.a.elements), np.ones(sum_.b.elements)).max() <= sum_.term_count
 
 
@@ -149,7 +153,7 @@ def ones(indices):
 
 @given(seeds)
 def test_sample_holds_the_corners_and_is_spread_over_the_output(seed):
-    sum_ = contraction_of(GemmCase(dtype="fp32", m=1000, n=3000, k=16))
+    sum_ = operation_for(GemmCase(dtype="fp32", m=1000, n=3000, k=16)).contraction
     indices = sample(sum_, ones, ones, seed).indices
     assert {0, 2999, 999 * 3000, 1000 * 3000 - 1} <= set(indices)
     assert len(indices) <= 24 * 24
@@ -160,7 +164,9 @@ def test_samples_reach_every_group():
     shape = {"input": (1, 4, 3, 3), "filter": (4, 1, 1, 1), "groups": 4}
     case = ConvForward(dtype="fp32", padding=(0, 0), stride=(1, 1), dilation=(1, 1), **shape)
     reached = {
-        index for seed in range(40) for index in sample(contraction_of(case), ones, ones, seed).indices
+        index
+        for seed in range(40)
+        for index in sample(operation_for(case).contraction, ones, ones, seed).indices
     }
     assert reached == set(range(36))
 
@@ -168,7 +174,7 @@ def test_samples_reach_every_group():
 def test_sample_indexes_past_32_bits():
     shape = {"input": (5, 1, 2**15, 2**15), "filter": (1, 1, 1, 1)}
     case = ConvForward(dtype="fp16", padding=(0, 0), stride=(1, 1), dilation=(1, 1), **shape)
-    part = sample(contraction_of(case), lambda indices: indices.astype(float), ones, 0)
+    part = sample(operation_for(case).contraction, lambda indices: indices.astype(float), ones, 0)
     assert part.indices.max() == 5 * 2**30 - 1
     np.testing.assert_array_equal(part.values, part.indices)
 
@@ -213,7 +219,7 @@ def test_generated_magnitudes_sum_to_within_the_limit(dtype, terms):
 
 
 def test_a_sum_that_is_made_in_parts_is_whole():
-    sum_ = contraction_of(GemmCase(dtype="fp64", m=2, n=2, k=300_001))
+    sum_ = operation_for(GemmCase(dtype="fp64", m=2, n=2, k=300_001)).contraction
     found = sample(sum_, lambda at: np.ones(at.shape), lambda at: 1.0 * (at % 300_001), 1)
     assert set(found.values) == {300_000 * 300_001 / 2}
     assert found.norms == pytest.approx(math.sqrt(300_000 * 300_001 * 600_001 / 6))

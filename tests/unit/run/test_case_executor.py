@@ -173,7 +173,7 @@ def test_only_the_case_that_was_set_aside_is_left_out_whatever_its_seed():
 @pytest.mark.parametrize("error", [INTERNAL, NoRoomError("cudaMalloc found too little free memory")])
 def test_a_shortage_is_a_fault_only_for_work_that_must_fit(failing, monkeypatch, error):
     failing("prepare", error)
-    monkeypatch.setattr("stressgpu.verify.sizing.usable_bytes", lambda _: 2**24)
+    monkeypatch.setattr("stressgpu.verify.gpu_limits.usable_bytes", lambda _: 2**24)
     monkeypatch.setattr(SimulatedDevice, "free_bytes", lambda _: 0)
     assert [type(event) for event in execute(must_fit=True)[2]] == [FaultSeen]
     assert {type(event) for event in execute()[2]} == {Skipped, WarningIssued}

@@ -14,6 +14,7 @@ from stressgpu.model.events import TelemetrySample, WarningIssued, WorkIncomplet
 from stressgpu.model.faults import Fault, Mismatch
 from stressgpu.model.machine import GIB, MIB
 from stressgpu.model.trials import Conditions
+from stressgpu.ops.registry import operation_for
 from stressgpu.run.trial_outcome import TrialOutcome
 from stressgpu.triage.replay import replay_runner, size_limits
 from stressgpu.triage.replay.provoked_faults import is_provoked
@@ -244,12 +245,12 @@ def test_the_limits_on_a_cases_size(case, reason):
 def test_a_very_long_sum_is_refused_where_a_watchdog_would_end_its_check_and_elsewhere_given_time():
     case = convolution(ConvBackwardFilter, "fp16", (2048, 8, 64, 64), 8)
     assert "watchdog" in size_limits.why_too_large(case, card(display=True))
-    assert size_limits.why_too_large(case, card()) is None and size_limits.reference_seconds(case) > 30
+    assert size_limits.why_too_large(case, card()) is None and operation_for(case).reference_seconds > 30
 
 
 def test_tf32_runs_as_fp32_on_a_gpu_without_tf32():
     case = replace(LSTM, dtype="tf32")
-    assert [size_limits.as_run_on(card(capability=n), case, False).dtype for n in (75, 80)] == [
+    assert [operation_for(case).for_gpu(card(capability=n), False).dtype for n in (75, 80)] == [
         "fp32",
         "tf32",
     ]

@@ -14,11 +14,12 @@ from stressgpu.model.cases import ConvForward, DropoutCase, GemmCase, RnnCase
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.seeds import derive
 from stressgpu.model.trials import InjectedFault
+from stressgpu.ops.dropout.oracle import fraction_tolerance
+from stressgpu.ops.registry import operation_for
 from stressgpu.reference.bit_patterns import to_bits, to_values
-from stressgpu.reference.error_bounds import share_spread
-from stressgpu.verify.checked_loop import CheckedLoop, MisdescribedEngineError
+from stressgpu.verify.checked_loop import CheckedLoop, UndeclaredTransformError
+from stressgpu.verify.gpu_limits import usable_bytes
 from stressgpu.verify.mismatches import MismatchError
-from stressgpu.verify.sizing import usable_bytes
 from stressgpu.workloads.network_layers import DIRECTIONS, FLOAT_TYPES, convolution
 from tests.support.devices import BOTH, Skewed, Tape, open_device
 
@@ -64,7 +65,7 @@ def run(device, case):
     gc.collect()  # an earlier test's traceback may still hold its buffers
     tape = Tape()
     meter = tape.meter(case)
-    CheckedLoop(device, case, usable_bytes(device), meter).run(0)
+    CheckedLoop(device, operation_for(case), usable_bytes(device), meter).run(0)
     meter.report()
     return tape
 
@@ -91,8 +92,8 @@ def test_every_engine_passes_whatever_its_arithmetic(device, way, api):
     # A shape that has FFT, Winograd and non-deterministic engines.
     case = convolution(way, "fp32", (2, 32, 14, 13), 16, groups=2, api=api)
     checked = 0
-    for engine in device.engines(case):
-        with contextlib.suppress(MisdescribedEngineError):
+    for engine in device.engines(operation_for(case)):
+        with contextlib.suppress(UndeclaredTransformError):
             run(device, replace(case, engine=engine))
         checked += run(device, replace(case, engine=engine)).total("checked_calls") > 0
     assert checked >= 2
@@ -177,7 +178,7 @@ def test_dropout_that_ignores_its_seed_is_caught(device):
 @pytest.mark.parametrize("case", ONE_OF_EACH, ids=label)
 def test_any_rounds_inputs_can_be_replayed_first_and_still_pass(device, case, number, monkeypatch):
     gc.collect()
-    loop, rounds = CheckedLoop(device, case, usable_bytes(device), Tape().meter(case)), []
+    loop, rounds = CheckedLoop(device, operation_for(case), usable_bytes(device), Tape().meter(case)), []
     begin = loop._begin
     monkeypatch.setattr(loop, "_begin", lambda current: (rounds.append(current), begin(current)))
     loop.run(0, input_seed=derive(case.seed, number))
@@ -188,12 +189,12 @@ def test_any_rounds_inputs_can_be_replayed_first_and_still_pass(device, case, nu
 
 def test_a_tiny_dropout_that_seldom_drops_is_no_fault_when_it_does():
     """One mask in a hundred drops an element, which is over 8 deviations."""
-    assert share_spread(0.999, 10) > 0.1 > 8 * math.sqrt(0.999 * 0.001 / 10)
+    assert fraction_tolerance(0.999, 10) > 0.1 > 8 * math.sqrt(0.999 * 0.001 / 10)
 
 
 def test_the_keep_rate_of_a_large_dropout_is_still_held_tightly_and_no_dropout_exactly():
-    assert share_spread(0.5, 10**6) == pytest.approx(0.004, rel=0.01)
-    assert share_spread(1.0, 10) == 0
+    assert fraction_tolerance(0.5, 10**6) == pytest.approx(0.004, rel=0.01)
+    assert fraction_tolerance(1.0, 10) == 0
 
 
 def test_an_rnn_output_of_one_element_is_held_to_the_size_of_its_terms():

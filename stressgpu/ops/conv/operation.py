@@ -1,0 +1,91 @@
+"""The convolution operation. It joins the parts in this folder behind the common interface."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from stressgpu.machine.errors import CallFailedError
+from stressgpu.machine.protocols import ExecutionPlan, Numerics
+from stressgpu.machine.simulation import PLAIN_ENGINE, TENSOR_CORE_ENGINE, Simulation
+from stressgpu.model.cases import AnyConv, ConvBackwardFilter, ConvForward, Engine
+from stressgpu.model.experiments import Change
+from stressgpu.model.repro import Reproducer
+from stressgpu.ops.contraction_operation import ContractionOperation
+from stressgpu.ops.conv import from_log, reference, sizes, template_values, validation
+from stressgpu.ops.logged_call import LoggedCall
+from stressgpu.ops.operation import Variation
+from stressgpu.ops.sizes import Size
+from stressgpu.reference.contraction import Contraction
+
+if TYPE_CHECKING:
+    from stressgpu.machine.cuda.library_handles import LibraryHandles
+
+_LEGACY_CALLS = {
+    "conv-forward": "cudnnConvolutionForward",
+    "conv-backward-data": "cudnnConvolutionBackwardData",
+    "conv-backward-filter": "cudnnConvolutionBackwardFilter",
+}
+
+
+class Convolution(ContractionOperation[AnyConv]):
+    name, case_type, plural = "conv", AnyConv, "plain convolutions"
+    compute_calls, setup_calls = from_log.COMPUTE_CALLS, from_log.SETUP_CALLS
+
+    @classmethod
+    def from_log(cls, call: LoggedCall) -> AnyConv:
+        return from_log.read_case(call)
+
+    def problems(self) -> Iterator[str]:
+        return validation.problems(self.case)
+
+    @property
+    def contraction(self) -> Contraction:
+        return reference.contraction_of(self.case)
+
+    @property
+    def can_check_transforms(self) -> bool:
+        return reference.transform_can_be_checked(self.case, self.contraction.term_count)
+
+    def halved(self) -> AnyConv | None:
+        return sizes.halved(self.case)
+
+    def shrinkable_sizes(self) -> Sequence[Size[AnyConv]]:
+        return list(sizes.shrinkable(self.case))
+
+    def variations(self) -> Mapping[Change, Variation]:
+        api = "graph" if self.case.api == "legacy" else "legacy"
+        return {"api": Variation(f"through the {api} API", replace(self.case, api=api, engine=None))}
+
+    def cuda_plan(
+        self, handles: "LibraryHandles", scratch_limit: int, accept: Callable[[Numerics], bool]
+    ) -> ExecutionPlan:
+        from stressgpu.ops.conv import cuda
+
+        return cuda.prepare(handles.cudnn(), self.case, scratch_limit, accept)
+
+    def cuda_engines(self, handles: "LibraryHandles") -> list[Engine]:
+        from stressgpu.ops.conv import cuda
+
+        return cuda.every_engine(handles.cudnn(), self.case)
+
+    def simulation(self) -> Simulation:
+        case = self.case
+        call = "cudnnBackendExecute" if case.api == "graph" else _LEGACY_CALLS[case.op]
+        has_int8 = isinstance(case, ConvForward) and case.layout == "nhwc"
+        if case.engine not in (None, PLAIN_ENGINE, TENSOR_CORE_ENGINE) or (
+            case.dtype == "int8" and not has_int8
+        ):
+            raise CallFailedError(call, "CUDNN_STATUS_NOT_SUPPORTED", 3000)
+        has_tensor_cores = case.dtype not in ("fp32", "fp64")
+        engine = case.engine or (TENSOR_CORE_ENGINE if has_tensor_cores else PLAIN_ENGINE)
+        return Simulation(
+            case=case.with_engine(engine),
+            calls=(call,),
+            compute=self.compute_on_cpu,
+            tensor_cores=has_tensor_cores and engine == TENSOR_CORE_ENGINE,
+            repeatable=not (isinstance(case, ConvBackwardFilter) and engine == PLAIN_ENGINE),
+        )
+
+    def template_values(self, reproducer: Reproducer) -> dict[str, object]:
+        return template_values.for_reproducer(reproducer, self.case)

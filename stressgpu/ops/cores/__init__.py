@@ -1,0 +1,1 @@
+"""A test of the arithmetic units of every streaming multiprocessor (SM)."""

@@ -1,0 +1,1 @@
+"""cuDNN's dropout, forward and backward."""

@@ -1,0 +1,1 @@
+"""A pattern test of host memory."""

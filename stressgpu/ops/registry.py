@@ -1,0 +1,60 @@
+"""The list of all operations, and the functions that look one up."""
+
+import functools
+from typing import Any, overload
+
+from stressgpu.model.cases import ListedCase, TensorCase
+from stressgpu.ops.conv.operation import Convolution
+from stressgpu.ops.cores.operation import CoresTest
+from stressgpu.ops.cpu.operation import CpuTest
+from stressgpu.ops.dropout.operation import Dropout
+from stressgpu.ops.gemm.operation import Gemm
+from stressgpu.ops.handle.operation import HandleCreation
+from stressgpu.ops.library_operation import LibraryOperation, TensorCaseT
+from stressgpu.ops.memory.operation import MemoryTest
+from stressgpu.ops.operation import CaseT, Operation
+from stressgpu.ops.ram.operation import RamTest
+from stressgpu.ops.rnn.operation import Rnn
+from stressgpu.ops.transfer.operation import TransferTest
+
+OPERATIONS: tuple[type[Operation[Any]], ...] = (
+    Convolution,
+    Rnn,
+    Dropout,
+    HandleCreation,
+    Gemm,
+    MemoryTest,
+    CoresTest,
+    TransferTest,
+    CpuTest,
+    RamTest,
+)
+
+
+@overload
+def operation_for(case: TensorCaseT) -> LibraryOperation[TensorCaseT]: ...
+@overload
+def operation_for(case: CaseT) -> Operation[CaseT]: ...
+def operation_for(case: ListedCase | TensorCase) -> Operation[Any]:
+    """Returns the case together with the code of its operation."""
+    return next(operation for operation in OPERATIONS if isinstance(case, operation.case_type))(case)
+
+
+def why_invalid(case: ListedCase) -> str | None:
+    """Returns the reason why no machine could run the case, or None if the case is valid."""
+    return operation_for(case).why_invalid()
+
+
+@functools.lru_cache(1024)
+def operation_of_call(function: str) -> type[Operation[Any]] | None:
+    """Returns the operation that can replay a call of that cuDNN function, if there is one."""
+    for operation in OPERATIONS:
+        if operation.compute_calls.fullmatch(function) or operation.setup_calls.fullmatch(function):
+            return operation
+    return None
+
+
+def replayable_work() -> str:
+    """Returns a phrase that lists the kinds of work that `repro` can take from a cuDNN log."""
+    *others, last = (operation.plural for operation in OPERATIONS if operation.plural)
+    return f"{', '.join(others)} and {last}"

@@ -1,0 +1,1 @@
+"""cuDNN's LSTM and GRU: one training step, forward and backward."""

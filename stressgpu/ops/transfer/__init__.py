@@ -1,0 +1,1 @@
+"""Checked copies between the host and a GPU, and between two GPUs."""

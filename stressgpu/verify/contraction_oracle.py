@@ -1,0 +1,90 @@
+"""The oracle for convolutions and matrix multiplications."""
+
+import math
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from stressgpu.machine.protocols import Device, ExecutionPlan
+from stressgpu.model.dtypes import FORMATS, NumberFormat
+from stressgpu.model.seeds import derive
+from stressgpu.model.tensors import DensePattern, Pattern
+from stressgpu.reference.bit_patterns import Array, pattern_values
+from stressgpu.reference.contraction import Block, Contraction, sample
+from stressgpu.reference.error_bounds import (
+    integer_pattern,
+    rounding_spread,
+    transform_error,
+)
+from stressgpu.verify.mismatches import require_close
+from stressgpu.verify.operands import Operands
+from stressgpu.verify.oracle import Oracle, Round
+
+_SAMPLING = ThreadPoolExecutor(2)
+# The sample of a longer sum takes seconds. If it were still running after a fault, the worker could not exit.
+_MAX_TERMS_IN_BACKGROUND = 2**17
+
+
+def rounding_bound(number: NumberFormat, terms: int, exact: Block) -> Array:
+    """Returns the error allowed in each sampled output: the final rounding, plus the roundings in its sum."""
+    bound: Array = number.roundoff * np.abs(exact.values) + rounding_spread(number, terms) * exact.norms
+    return bound
+
+
+class ContractionOracle(Oracle):
+    def __init__(self, device: Device, contraction: Contraction, plan: ExecutionPlan) -> None:
+        self._device, self._contraction = device, contraction
+        self._number, self._terms = FORMATS[self._contraction.out.dtype], self._contraction.term_count
+        self.inputs, self.outputs = (self._contraction.a, self._contraction.b), (self._contraction.out,)
+        self.plans = (plan,)
+        self._transform_error = (
+            transform_error(self._number, self._terms) if plan.numerics.transforms else 0.0
+        )
+        repeats = plan.numerics.repeatable and not self._number.is_integer
+        self.checks = ("anchor", "repeat") if repeats else ("anchor",)
+        self._samples: dict[int, Future[Block]] = {}  # by the round's seed
+
+    def round(self, check: Literal["anchor", "repeat"], seed: int) -> Round:
+        seeds = {tensor.name: derive(seed, tensor.name) for tensor in self.inputs}
+        patterns: dict[str, Pattern]
+        if check == "anchor":
+            limit = float(self._number.exact_up_to)
+            patterns = {name: integer_pattern(self._terms, int(limit), own) for name, own in seeds.items()}
+        else:
+            limit = 10 * math.sqrt(self._terms)  # Hoeffding's bound, as no term exceeds 1
+            patterns = {name: DensePattern(own) for name, own in seeds.items()}
+        return Round(check, self.plans[0], seed, patterns, limit)
+
+    def write_answer(self, current: Round, operands: Operands) -> Mapping[str, float]:
+        a, b = (operands.inputs[tensor.name] for tensor in self.inputs)
+        self._device.contract_integers(self._contraction, a, b, operands.expected[self._contraction.out.name])
+        whole = integer_pattern(self._terms, self._number.exact_up_to, 0)
+        return {
+            self._contraction.out.name: self._transform_error * math.sqrt(self._terms) * whole.mean_square
+        }
+
+    def start_reference(self, current: Round) -> None:
+        if self._terms <= _MAX_TERMS_IN_BACKGROUND and current.seed not in self._samples:
+            self._samples[current.seed] = _SAMPLING.submit(self._sample, current)
+
+    def _sample(self, current: Round) -> Block:
+        read_a, read_b = (partial(pattern_values, current.patterns[t.name], t.dtype) for t in self.inputs)
+        return sample(self._contraction, read_a, read_b, current.seed)
+
+    def confirm_answer(self, current: Round, operands: Operands) -> None:
+        started = self._samples.pop(current.seed, None)
+        exact = started.result() if started else self._sample(current)
+        if current.check == "anchor":
+            bound = np.zeros_like(exact.values)
+        else:
+            # A transform spreads its error over outputs whose own terms may be small, or all padding.
+            bound = (
+                rounding_bound(self._number, self._terms, exact)
+                + self._transform_error * math.sqrt(self._terms) / 3
+            )
+        answer = operands.expected[self._contraction.out.name]
+        actual = self._device.gather(answer, exact.indices)
+        require_close(self._device, answer, exact.indices, actual, exact.values, bound)
