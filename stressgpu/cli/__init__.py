@@ -51,6 +51,7 @@ def _top_level(
     """Stress NVIDIA GPUs through cuDNN, and check every result.
 
     When something fails, stressgpu runs experiments to find out whether the cause is software or hardware.
+    Write options after the name of the command.
     """
 
 

@@ -9,9 +9,7 @@ class CommandTraits:
 
     runs_work: bool = True  # if not, the report is about a text, and says nothing of this machine
     stresses_hardware: bool = True  # if not, its GPU work is too light to be a hardware test
-    validates_hardware: bool = (
-        False  # a pass means that the machine is good, and the user can choose the workloads
-    )
+    validates_hardware: bool = False  # it is an acceptance test, and the user can choose its workloads
     runs_full_triage: bool = False  # a fault gets every experiment, then reproducers and a bundle
     replays_target: bool = False  # it runs the user's own failure again
     reports_installation: bool = False  # the checks of the installation are its main result
