@@ -1,7 +1,6 @@
-"""`fleet`."""
+"""The options and help of `stressgpu fleet`."""
 
 import dataclasses
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,30 +16,31 @@ from stressgpu.model.errors import UsageError
 from stressgpu.model.events import FORMAT
 from stressgpu.session.shared_options import SharedOptions
 
-_BURN_WORDS = "stressgpu.burn_words"
-_ALSO_SBATCHS = ("--gpus", "--help")
+_BURN_ARGUMENTS = "stressgpu.burn_arguments"  # a key of Click's `context.meta`
+_SHARED_WITH_SBATCH = ("--gpus", "--help")  # options of `burn` that sbatch has too
 
 
-class _Command(TyperCommand):
+class _FleetCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Click drops the `--`, which here parts sbatch's options from the burn's."""
-        at = args.index("--") if "--" in args else len(args)
-        ctx.meta[_BURN_WORDS] = args[at + 1 :]
-        return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args[:at]])
+        """Splits the arguments at `--` into sbatch's and the burn's, before Click removes the `--`."""
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta[_BURN_ARGUMENTS] = args[split + 1 :]
+        return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args[:split]])
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["--nodes LIST [OPTIONS] [SBATCH OPTIONS] [-- BURN OPTIONS]"]
 
 
-def _as_burn_reads(context: Any) -> tuple[SharedOptions, BurnOptions]:
+def _parse_burn_arguments(context: Any) -> tuple[SharedOptions, BurnOptions]:
+    """Parses the arguments after `--` as `burn` does, so that a mistake is reported before any job starts."""
     burn = context.parent.command.get_command(context.parent, "burn")
-    names = {name for parameter in burn.params for name in parameter.opts} - {*_ALSO_SBATCHS}
+    names = {name for parameter in burn.params for name in parameter.opts} - {*_SHARED_WITH_SBATCH}
     if misplaced := next((word for word in context.args if word.partition("=")[0] in names), None):
-        raise UsageError(f"{misplaced} is an option of the burn, so it must follow `--`")
-    given = burn.make_context("stressgpu burn", list(context.meta[_BURN_WORDS])).params
+        raise UsageError(f"{misplaced} is an option of `burn`. Put it after `--`")
+    values = burn.make_context("stressgpu burn", list(context.meta[_BURN_ARGUMENTS])).params
 
-    def fields(kind: Any) -> dict[str, Any]:
-        return {field.name: given[field.name] for field in dataclasses.fields(kind)}
+    def fields(options_type: Any) -> dict[str, Any]:
+        return {field.name: values[field.name] for field in dataclasses.fields(options_type)}
 
     return SharedOptions(**fields(SharedOptions)), BurnOptions(**fields(BurnOptions))
 
@@ -53,51 +53,84 @@ _EXAMPLES = {
 _SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 
-@app.command(cls=_Command, context_settings=_SETTINGS, epilog=examples(_EXAMPLES))
+@app.command(cls=_FleetCommand, context_settings=_SETTINGS, epilog=examples(_EXAMPLES))
 def fleet(
     context: typer.Context,
-    nodes: Annotated[list[str], typer.Option(metavar="LIST", help="As Slurm writes them: 'gpu[001-128]'.")],
-    partition: Annotated[str | None, typer.Option(metavar="NAME", help="For sbatch.")] = None,
-    account: Annotated[str | None, typer.Option(metavar="NAME", help="For sbatch.")] = None,
+    nodes: Annotated[
+        list[str],
+        typer.Option(metavar="LIST", help="The nodes to test, in Slurm's syntax, such as 'gpu[001-128]'."),
+    ],
+    partition: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The Slurm partition to submit the jobs to.")
+    ] = None,
+    account: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The Slurm account to charge the jobs to.")
+    ] = None,
     launcher: Annotated[
-        str | None, typer.Option(metavar="PREFIX", help="Put this before each burn, as for a container.")
+        str | None,
+        typer.Option(
+            metavar="PREFIX",
+            help="A command to put before each burn, for example to run it in a container: "
+            "'apptainer exec --nv stressgpu.sif'.",
+        ),
     ] = None,
     program: Annotated[
         str | None,
-        typer.Option(metavar="COMMAND", help="What stressgpu is called there. [default: this very one]"),
+        typer.Option(
+            metavar="COMMAND",
+            help="The command that starts stressgpu on the nodes.  [default: this Python, with -m stressgpu]",
+        ),
     ] = None,
     wait_minutes: Annotated[
-        float, typer.Option(metavar="M", help="How long to wait for jobs to start, while none is running.")
+        float,
+        typer.Option(
+            metavar="M", help="Cancel the queued jobs if none of this fleet's jobs has run for this long."
+        ),
     ] = 60,
     strict: Strict = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the submissions, and make none. Needs no Slurm.")
+        bool,
+        typer.Option("--dry-run", help="Print the sbatch commands, and submit nothing. Works without Slurm."),
     ] = False,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="On a disk that all nodes share. [default: under stressgpu-runs/]"),
+        typer.Option(
+            metavar="DIR",
+            help="The folder for the runs and their summary. It must be on a disk that all nodes share.  "
+            "[default: a new folder under stressgpu-runs/]",
+        ),
     ] = None,
     json: Json = False,
 ) -> int:
-    """Burn each node as a Slurm job of its own, and summarise them.
+    """Run a burn on each node of a Slurm cluster, and summarise the results.
 
-    Options that are not listed here go to sbatch, and those after `--` go to each burn.
+    Each node gets its own job. Options that are not listed here are passed to sbatch. Options after `--` are
+    passed to each burn: see `stressgpu burn --help`.
     """
-    from stressgpu.commands import fleet as fleets  # see finish_summary
+    # Imported late, so that a burn can run where ClusterShell and junitparser are not installed.
+    from stressgpu.commands import fleet as command
+    from stressgpu.fleet.jobs.dry_run import dry_run_commands
+    from stressgpu.fleet.jobs.plan import FleetOptions
 
-    named = {"--partition": partition, "--account": account}
-    sbatch = [*(f"{name}={value}" for name, value in named.items() if value is not None), *context.args]
-    options = fleets.FleetOptions(
-        " ".join(nodes), out, launcher, program, wait_minutes, strict, sbatch, context.meta[_BURN_WORDS],
-        *_as_burn_reads(context),
-    )  # fmt: skip
-    plan = fleets.plan(options)
+    declared = {"--partition": partition, "--account": account}
+    sbatch_options = [f"{name}={value}" for name, value in declared.items() if value is not None]
+    options = FleetOptions(
+        nodes=" ".join(nodes),
+        out=out,
+        launcher=launcher,
+        program=program,
+        wait_minutes=wait_minutes,
+        strict=strict,
+        scheduler_arguments=[*sbatch_options, *context.args],
+        burn_arguments=context.meta[_BURN_ARGUMENTS],
+    )
+    plan = command.plan(options, *_parse_burn_arguments(context))
     if not dry_run:
-        return finish_summary(*fleets.fleet(plan, console(stderr=True)), json)
-    commands = [shlex.join(command) for command in fleets.dry_run(plan, console(stderr=True))]
+        return finish_summary(*command.fleet(plan, console(stderr=True)), json)
+    commands = dry_run_commands(plan, console(stderr=True))
     if json:
-        heading = {"format": FORMAT, "verdict": "incomplete", "simulated": plan.simulated, "command": "fleet"}
-        print_json(heading | {"dry_run": True, "commands": commands}, "incomplete")
+        header = {"format": FORMAT, "verdict": "incomplete", "simulated": plan.simulated, "command": "fleet"}
+        print_json(header | {"dry_run": True, "commands": commands}, "incomplete")
     else:
         console(stderr=False).out("\n".join(commands))
     return 0

@@ -36,11 +36,12 @@ def finish_summary(summary: Summary, folder: Path, json: bool) -> int:
 def _summarise(
     runs: list[Path], out: Path | None, expected: list[str] | None, strict: bool
 ) -> tuple[Summary, Path]:
-    from stressgpu.fleet.fleet_report import GatherOptions, gather
+    from stressgpu.fleet.gather_results import GatherOptions, gather_results
     from stressgpu.fleet.node_lists import expand
 
     nodes = [name for text in expected or () for name in expand("--expect-nodes", text)]
-    return gather(runs, GatherOptions(out, list(dict.fromkeys(nodes)), strict), console(stderr=True))
+    options = GatherOptions(out, list(dict.fromkeys(nodes)), strict)
+    return gather_results(runs, options, console(stderr=True))
 
 
 @app.command(epilog=examples(_EXAMPLES))

@@ -1,1 +1,1 @@
-"""One burn for each node, as Slurm jobs. Slurm does the scheduling."""
+"""Testing many nodes: running one burn on each node through a scheduler, and summarising many runs."""

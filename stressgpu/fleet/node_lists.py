@@ -1,4 +1,4 @@
-"""Lists of nodes as Slurm and pdsh write them, such as `gpu[001-128],spare1`."""
+"""Parses and formats node lists in the syntax of Slurm and pdsh, such as `gpu[001-128],spare1`."""
 
 import math
 import re
@@ -10,15 +10,15 @@ from ClusterShell.RangeSet import RangeSet
 from stressgpu.model.errors import UsageError
 from stressgpu.model.fleet_jobs import NODE_NAME
 
-MOST_NODES = 100_000
-_PATTERN = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\]|[\[\]])+")
-_PLAIN = re.compile(r"(?:[\w.-]|\[\d+(?:-\d+)?(?:,\s*\d+(?:-\d+)?)*\])+", re.ASCII)
-_NUMBERED = re.compile(r"(.*\D)(\d{1,18})")
+MAX_NODES = 100_000
+_LIST_ITEM = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\]|[\[\]])+")
+_NAME_WITH_RANGES = re.compile(r"(?:[\w.-]|\[\d+(?:-\d+)?(?:,\s*\d+(?:-\d+)?)*\])+", re.ASCII)
+_NUMBERED_NAME = re.compile(r"(.*\D)(\d{1,18})")
 _RANGE = re.compile(r"(\d{1,30})(?:-(\d{1,30}))?")
 
 
-def _size(pattern: str) -> int:
-    """Without listing them, which for a slip such as `gpu[1-1000000000]` would fill the memory."""
+def _count_nodes(pattern: str) -> int:
+    """Counts the nodes without listing them, since a typo such as `gpu[1-1000000000]` would fill memory."""
     return math.prod(
         sum(abs(int(last or first) - int(first)) + 1 for first, last in _RANGE.findall(ranges))
         for ranges in re.findall(r"\[(.*?)\]", pattern, re.DOTALL)
@@ -26,30 +26,35 @@ def _size(pattern: str) -> int:
 
 
 def expand(option: str, text: str) -> list[str]:
-    """Commas, spaces and line breaks all separate."""
-    patterns = _PATTERN.findall(text.removeprefix("\ufeff"))
+    """Returns the names in the value of `option`, each once. Commas, spaces and line breaks separate them."""
+    patterns = _LIST_ITEM.findall(text.removeprefix("\ufeff"))
     if not patterns:
-        raise UsageError(f"{option} needs at least one node, as in 'gpu[001-128]'")
-    if sum(map(_size, patterns)) > MOST_NODES:
-        raise UsageError(f"{option} names more than {MOST_NODES:,} nodes")
+        raise UsageError(f"{option} needs at least one node, for example 'gpu[001-128]'")
+    if sum(map(_count_nodes, patterns)) > MAX_NODES:
+        raise UsageError(f"{option} names more than {MAX_NODES:,} nodes")
     names: list[str] = []
     for pattern in patterns:
         try:
-            plain = _PLAIN.fullmatch(pattern)  # ClusterShell would take !, & and ^ for operators
-            found = list(NodeSet(pattern, resolver=RESOLVER_NOGROUP)) if plain else []
+            # ClusterShell would interpret !, & and ^ as set operators.
+            valid = _NAME_WITH_RANGES.fullmatch(pattern)
+            found = list(NodeSet(pattern, resolver=RESOLVER_NOGROUP)) if valid else []
         except (NodeSetException, ValueError) as error:
-            raise UsageError(f"{option}: cannot read {pattern!r}: {error}") from None
+            raise UsageError(f"{option}: cannot parse {pattern!r}: {error}") from None
         if not found or not all(re.match(NODE_NAME, name) for name in found):
-            raise UsageError(f"{option}: {pattern!r} is not a node's name, or a range such as 'gpu[001-128]'")
+            raise UsageError(f"{option}: {pattern!r} is not a node name or a range such as 'gpu[001-128]'")
         names += found
     return list(dict.fromkeys(names))
 
 
 def fold(names: Iterable[str]) -> str:
-    """By the last number alone, which every Slurm reads. A folder's odd name is listed as it is."""
+    """Returns the names as a compact list, such as `gpu[1-3],spare`.
+
+    Only the last number of a name becomes a range, which every version of Slurm accepts. A name that is not
+    a valid node name, such as some folder names, is listed unchanged.
+    """
     numbers: dict[tuple[str, bool], list[str]] = {}
     for name in dict.fromkeys(names):
-        numbered = re.match(NODE_NAME, name) and _NUMBERED.fullmatch(name)
+        numbered = re.match(NODE_NAME, name) and _NUMBERED_NAME.fullmatch(name)
         stem, number = numbered.groups() if numbered else (name, "")
         numbers.setdefault((stem, bool(number)), []).append(number)
     return ",".join(

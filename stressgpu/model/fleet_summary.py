@@ -1,4 +1,4 @@
-"""The summary of many runs: what their `report.json` holds."""
+"""The summary of many runs, as stored in the summary's `report.json`."""
 
 from typing import Literal
 
@@ -7,22 +7,24 @@ from msgspec import Struct
 from stressgpu.model.fleet_jobs import Job, JobState
 from stressgpu.model.report import EXIT_CODES, Finding, Verdict
 
+SUMMARY_FILES = ("report.json", "report.html", "junit.xml")
+
 RunState = Literal["finished", "interrupted", "unfinished", "unreadable", "missing", "not-a-burn"]
 Scope = Literal["all", "some", "alone", "no-peers"]
 
 
 class Node(Struct, kw_only=True):
-    """One run, or a node that has none. A node that was run twice is listed twice."""
+    """One row of the summary: a run, or a node with no run. A node with two runs has two rows."""
 
     node: str
     verdict: Verdict
     state: RunState | JobState
     simulated: bool
-    reasons: list[str] = []  # why it is no pass, beside its findings
+    reasons: list[str] = []  # why the node did not pass, in addition to its findings
     next_step: str | None = None
     notes: list[str] = []
     run: str | None = None
-    page: str | None = None  # the run's report.html, if that is up to date
+    page: str | None = None  # the path of the run's report.html, if that file is up to date
     job: Job | None = None
     started: float | None = None
     seconds: float | None = None
@@ -37,7 +39,7 @@ class NodeFinding(Finding, kw_only=True):
 
 
 class NodeWarning(Struct, frozen=True, kw_only=True):
-    """`run` is the run's own. The other kinds come from comparing runs."""
+    """A warning about one node. The kind `run` is from the run itself; the others are from comparisons."""
 
     node: str
     run: str
@@ -48,7 +50,7 @@ class NodeWarning(Struct, frozen=True, kw_only=True):
 
 
 class Reading(Struct, frozen=True, omit_defaults=True):
-    """`median` is that of the GPUs of the same model that did the same work."""
+    """One GPU's measurement, with the median of all GPUs of the same model that did the same work."""
 
     value: float
     median: float
@@ -71,17 +73,19 @@ class NodeGpu(Struct, kw_only=True):
 
 
 class SharedFailure(Struct, kw_only=True):
-    """Peers have the same software, and did the work that failed. They include `nodes`."""
+    """One kind of failure, and the nodes on which it occurred with one driver and cuDNN version."""
 
     failure: str
     software: str
     scope: Scope
     nodes: list[str]
-    peers: int
-    spared_with_other_software: int
+    peers: int  # how many nodes ran the failing work with this software, including `nodes`
+    spared_with_other_software: int  # how many nodes ran that work with other software, without the failure
 
 
-class SetAside(Struct):
+class ExcludedRun(Struct):
+    """A path that was given, but does not count in the summary."""
+
     run: str
     reason: str
 
@@ -89,20 +93,20 @@ class SetAside(Struct):
 class Summary(Struct, kw_only=True):
     format: int
     verdict: Verdict
-    simulated: bool  # if any run was
-    mixed: bool  # real runs with simulated ones
+    simulated: bool  # true if any run was simulated
+    mixed: bool  # true if there are both real and simulated runs
     command: str
     version: str
     strict: bool
-    counts: dict[Verdict, int]  # of nodes, each by its worst run
-    pull: list[str]
-    investigate: list[str]
-    run_again: list[str]
-    nodes: list[Node]  # the worst first
+    counts: dict[Verdict, int]  # the number of nodes with each verdict; a node's worst run counts
+    pull: list[str]  # the nodes to remove from service: their verdict is `hardware`
+    investigate: list[str]  # the nodes whose verdict is `inconclusive` or `software`
+    run_again: list[str]  # the nodes whose verdict is `incomplete`
+    nodes: list[Node]  # sorted with the worst verdict first
     findings: list[NodeFinding]
     failures: list[SharedFailure]
     warnings: list[NodeWarning]
-    set_aside: list[SetAside]
+    set_aside: list[ExcludedRun]
     gpus: list[NodeGpu]
 
     @property

@@ -1,6 +1,7 @@
-"""A real Slurm of three nodes on this machine, which nothing outside it can see.
+"""Starts a real three-node Slurm cluster on this machine, isolated in its own namespaces.
 
-It has its own network, processes, configuration, munge key and state. Ending its first process ends all.
+The cluster has its own network, processes, configuration, munge key and state. When its first process
+exits, all of its other processes are killed.
 """
 
 import contextlib
@@ -50,21 +51,22 @@ munged --foreground --force --key-file=$PWD/munge.key --socket=$PWD/munge.socket
 until [ -S munge.socket ]; do sleep 0.05; done
 slurmctld -D &
 for node; do slurmd -D -N $node & done
-read -r _  # until whoever started this is gone
+read -r _  # wait until the parent closes standard input
 """
 
 
 def why_no_slurm():
+    """Returns why the cluster cannot be started on this machine, or None if it can."""
     needed = (*_CLIENTS, "slurmctld", "slurmd", "munged", "ip", "unshare", "nsenter")
     if missing := [name for name in needed if not shutil.which(name, path=_PATH)]:
-        return f"{missing[0]} is not installed; Debian's slurm-wlm, munge and iproute2 hold what is needed"
+        return f"{missing[0]} is not installed; on Debian, install slurm-wlm, munge and iproute2"
     if os.geteuid() or subprocess.run([*_UNSHARE, "true"], env={"PATH": _PATH}).returncode:
-        return "Slurm is started in namespaces of its own, which takes root"
+        return "Slurm is started in namespaces of its own, which needs root"
     return None
 
 
 class Cluster:
-    """`bin` holds Slurm's commands, each of which enters the cluster's network."""
+    """Runs Slurm commands on the cluster. `bin` has a wrapper for each, which enters its network."""
 
     def __init__(self, home):
         self.bin, self._log = home / "bin", home / "log"
@@ -75,7 +77,7 @@ class Cluster:
         return done.stdout
 
     def queue(self):
-        """The state of each job that has not ended, by its id."""
+        """Returns the state of each job that has not ended, by its id."""
         return dict(line.split() for line in self("squeue", "--noheader", "--format=%i %T").splitlines())
 
     def wait_until_idle(self, check=True):

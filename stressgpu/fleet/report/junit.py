@@ -1,43 +1,47 @@
-"""`junit.xml`: a test for each node. One with no verdict is an error, since pipelines pass a skip."""
+"""Renders a summary's `junit.xml`, with one test case for each run or missing node.
+
+An incomplete node is an error and not a skip, because CI systems treat a skip as a success.
+"""
 
 import io
 
 from junitparser import Error, Failure, JUnitXml, TestCase, TestSuite
 
-from stressgpu.fleet.report.text import SummaryText
+from stressgpu.fleet.report.wording import SummaryText
 from stressgpu.model.fleet_summary import Node
 from stressgpu.report import wording
 
 
-def _text(lines: list[str]) -> str:
-    """XML cannot hold control characters, even escaped."""
+def _xml_text(lines: list[str]) -> str:
+    """Joins the lines and removes control characters, which XML forbids even when they are escaped."""
     return "\n".join(map(wording.printable, lines))
 
 
-def _case(telling: SummaryText, node: Node, name: str) -> TestCase:
-    mark = "SIMULATED " * node.simulated
-    case = TestCase(wording.printable(name), f"{mark}stressgpu", node.seconds or 0)
+def _test_case(text: SummaryText, node: Node, name: str) -> TestCase:
+    prefix = "SIMULATED " if node.simulated else ""
+    case = TestCase(wording.printable(name), f"{prefix}stressgpu", node.seconds or 0)
     if node.verdict != "pass":
-        why = telling.why(node)
-        evidence = [sentence for finding in telling.findings[node.run] for sentence in finding.evidence]
-        kind = Error if node.verdict == "incomplete" else Failure
-        result = kind(_text([": ".join([f"{mark}{node.verdict}", *why[:1]])]), node.verdict)
-        result.text = _text([*why, *evidence, *([f"Next: {node.next_step}"] if node.next_step else [])])
+        reasons = text.reasons(node)
+        evidence = [sentence for finding in text.findings[node.run] for sentence in finding.evidence]
+        next_step = [f"Next step: {node.next_step}"] if node.next_step else []
+        result_type = Error if node.verdict == "incomplete" else Failure
+        result = result_type(_xml_text([": ".join([prefix + node.verdict, *reasons[:1]])]), node.verdict)
+        result.text = _xml_text([*reasons, *evidence, *next_step])
         case.result = [result]
-    warnings = (f"Warning: {message}" for message in telling.warnings_of(node))
-    case.system_out = _text([f"Run: {node.run or 'none'}", *warnings, *node.notes])
+    warnings = (f"Warning: {message}" for message in text.node_warnings(node))
+    case.system_out = _xml_text([f"Run: {node.run or 'none'}", *warnings, *node.notes])
     return case
 
 
-def junit(telling: SummaryText) -> bytes:
-    title = "stressgpu summary" + " (SIMULATED)" * telling.summary.simulated
+def junit_xml(text: SummaryText) -> bytes:
+    title = "stressgpu summary (SIMULATED)" if text.summary.simulated else "stressgpu summary"
     cases, seen = [], set()
-    for node in telling.summary.nodes:
-        cases.append(_case(telling, node, f"{node.node} ({node.run})" if node.node in seen else node.node))
+    for node in text.summary.nodes:
+        cases.append(_test_case(text, node, f"{node.node} ({node.run})" if node.node in seen else node.node))
         seen.add(node.node)
     if not cases:
         cases.append(TestCase("no run", "stressgpu", 0))
-        cases[0].result = [Error(telling.meaning, "incomplete")]
+        cases[0].result = [Error(text.node_counts, "incomplete")]
     suite, document, file = TestSuite(title), JUnitXml(title), io.BytesIO()
     suite.add_testcases(cases)
     document.add_testsuite(suite)

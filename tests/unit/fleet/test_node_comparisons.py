@@ -1,4 +1,4 @@
-"""What a summary learns by comparing nodes, and how its files show that."""
+"""Tests the comparisons between nodes, and how the summary's files show them."""
 
 import re
 from html import unescape
@@ -11,65 +11,71 @@ import pytest
 from stressgpu.model import events
 from stressgpu.model.machine import GIB
 from tests.support.cli_runner import INCONCLUSIVE, PASS
-from tests.support.fleet_builders import bad_memory, burn, crashed, put, summed  # noqa: F401
+from tests.support.fleet_builders import burn, crash_fault, memory_fault, run_json, write_runs  # noqa: F401
 from tests.support.run_folders import command  # noqa: F401
 
-# ruff: noqa: F811 (a fixture is named as a parameter)
+# ruff: noqa: F811 (imported fixtures are used as parameters)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"count": 1}, "GPU count: 1, where 2 of 3 nodes with Test GPU have 2."),
-        ({"driver": "2"}, "Driver: 2, where 2 of 3 nodes have 1."),
-        ({"seconds": 6}, "Planned time: 0.1 min, where 2 of 3 nodes have 1 min."),
-        ({"planned": ("gemm",)}, "Workloads: gemm,host, where 2 of 3 nodes have conv,host."),
-        ({"cards": {"vbios": "B"}}, "VBIOS: B, where 4 of 6 GPUs of its model have A."),
+        ({"count": 1}, "GPU count: 1, but 2 of 3 nodes with Test GPU have 2."),
+        ({"driver": "2"}, "Driver: 2, but 2 of 3 nodes have 1."),
+        ({"seconds": 6}, "Planned time: 0.1 min, but 2 of 3 nodes have 1 min."),
+        ({"planned": ("gemm",)}, "Workloads: gemm,host, but 2 of 3 nodes have conv,host."),
+        ({"gpu_fields": {"vbios": "B"}}, "VBIOS: B, but 4 of 6 GPUs of this model have A."),
         (
-            {"cards": {"power_limit_watts": 250}},
-            "Power limit: 250 W, where 4 of 6 GPUs of its model have 300 W.",
+            {"gpu_fields": {"power_limit_watts": 250}},
+            "Power limit: 250 W, but 4 of 6 GPUs of this model have 300 W.",
         ),
         (
-            {"cards": {"total_bytes": GIB}},
-            "Memory: 1,024 MiB, where 4 of 6 GPUs of its model have 102,400 MiB.",
+            {"gpu_fields": {"total_bytes": GIB}},
+            "Memory: 1,024 MiB, but 4 of 6 GPUs of this model have 102,400 MiB.",
         ),
-        ({"cards": {"name": "Other"}}, "GPU model: 2 of Other, which no other node has."),
+        ({"gpu_fields": {"name": "Other"}}, "GPU model: 2 x Other. No other node has this model."),
     ],
 )
-def test_a_node_unlike_the_majority_is_flagged_and_with_strict_does_not_pass(summed, change, message):
-    usual = {"cards": {"vbios": "A"}}
-    runs = put(a=burn("a", **usual), b=burn("b", **usual), c=burn("c", **change))
-    got = summed("report", *runs)
-    assert (got.code, got.rows[0][0], set(got.warnings("differs"))) == (PASS, "c", {("c", message)})
-    assert message in got.text and "Passed with warnings: c\n" in got.text
-    strict = summed("report", *runs, "--strict")
+def test_a_node_unlike_the_majority_is_flagged_and_with_strict_does_not_pass(run_json, change, message):
+    usual = {"gpu_fields": {"vbios": "A"}}
+    runs = write_runs(a=burn("a", **usual), b=burn("b", **usual), c=burn("c", **change))
+    result = run_json("report", *runs)
+    assert (result.code, result.rows[0][0], set(result.warnings("differs"))) == (PASS, "c", {("c", message)})
+    assert message in result.text and "Passed with warnings: c\n" in result.text
+    strict = run_json("report", *runs, "--strict")
     assert (strict.code, strict.summary["investigate"]) == (INCONCLUSIVE, ["c"])
 
 
-def test_with_no_majority_each_side_is_flagged_and_a_rerun_gives_no_second_vote(summed):
-    got = summed("report", *put(a=burn("a"), again=burn("a", at=5), b=burn("b", driver="2")))
-    assert got.warnings("differs") == [
-        ("a", "Driver: 1, and the 2 nodes have no majority."),
-        ("b", "Driver: 2, and the 2 nodes have no majority."),
+def test_with_no_majority_every_node_is_flagged_and_a_rerun_counts_once(run_json):
+    result = run_json("report", *write_runs(a=burn("a"), again=burn("a", at=5), b=burn("b", driver="2")))
+    assert result.warnings("differs") == [
+        ("a", "Driver: 1. The 2 nodes differ, and no value is the most common."),
+        ("b", "Driver: 2. The 2 nodes differ, and no value is the most common."),
     ]
 
 
-def test_each_gpu_is_held_against_its_own_model(summed):
-    small = {"count": 1, "cards": {"name": "Small", "power_limit_watts": 70, "total_bytes": GIB}}
-    runs = put(a=burn("a", tflops=(100, 91)), b=burn("b", tflops=(100, 101)), c=burn("c", tflops=(80, 102)))
-    runs += put(d=burn("d", tflops=(10,), **small), e=burn("e", tflops=(20,), **small))
-    got = summed("report", *runs, "--out", "out")
-    assert got.warnings("differs") == []
-    assert got.warnings("outlier") == [("c", "Convolution: 80 TFLOP/s, 20% below its model's median of 100.")]
-    assert [gpu["readings"]["conv_tflops"]["median"] for gpu in got.summary["gpus"]] == [100] * 6 + [15] * 2
+def test_each_gpu_is_compared_with_its_own_model(run_json):
+    small = {"count": 1, "gpu_fields": {"name": "Small", "power_limit_watts": 70, "total_bytes": GIB}}
+    runs = write_runs(
+        a=burn("a", tflops=(100, 91)), b=burn("b", tflops=(100, 101)), c=burn("c", tflops=(80, 102))
+    )
+    runs += write_runs(d=burn("d", tflops=(10,), **small), e=burn("e", tflops=(20,), **small))
+    result = run_json("report", *runs, "--out", "out")
+    assert result.warnings("differs") == []
+    assert result.warnings("outlier") == [
+        ("c", "Convolution: 80 TFLOP/s, 20% below the median for this GPU model (100 TFLOP/s).")
+    ]
+    assert [gpu["readings"]["conv_tflops"]["median"] for gpu in result.summary["gpus"]] == [100] * 6 + [
+        15
+    ] * 2
     page = Path("out/report.html").read_text()
     ((x, y, title),) = re.findall(r'<circle cx="([\d.]+)%" cy="([\d.]+)%".*?<title>(.*?)</title>', page)
     assert (x, title) == ("75.0", "c, GPU 0: 80 TFLOP/s")
     assert re.search(rf'y="{y}%"[^>]*>-20%<', page)
 
 
-def test_only_a_gpu_that_is_much_hotter_is_an_outlier(summed):
-    def heated(node, *degrees):
+def test_only_a_gpu_that_is_much_hotter_is_an_outlier(run_json):
+    def burn_at_temperatures(node, *degrees):
         return burn(
             node,
             *(
@@ -78,39 +84,54 @@ def test_only_a_gpu_that_is_much_hotter_is_an_outlier(summed):
             ),
         )
 
-    got = summed("report", *put(a=heated("a", 70, 70), b=heated("b", 40, 86), c=heated("c", 70, 84)))
-    assert got.warnings("outlier") == [
-        ("b", "Peak temperature: 86 °C, 16 °C above its model's median of 70.")
+    result = run_json(
+        "report",
+        *write_runs(
+            a=burn_at_temperatures("a", 70, 70),
+            b=burn_at_temperatures("b", 40, 86),
+            c=burn_at_temperatures("c", 70, 84),
+        ),
+    )
+    assert result.warnings("outlier") == [
+        ("b", "Peak temperature: 86 °C, 16 °C above the median for this GPU model (70 °C).")
     ]
 
 
-def scopes(got):
+def scopes(result):
     return [
         (each["scope"], each["nodes"], each["peers"], each["spared_with_other_software"])
-        for each in got.summary["failures"]
+        for each in result.summary["failures"]
     ]
 
 
-def test_a_failure_that_all_share_is_said_to_be_shared_and_no_verdict_changes(summed):
-    runs = put(a=burn("a", bad_memory("a")), b=burn("b", bad_memory("b")), c=burn("c", driver="2"))
-    got = summed("report", *runs, *put(died=burn("d", end=None)))
-    assert (scopes(got), got.summary["pull"]) == ([("all", ["a", "b"], 2, 1)], ["a", "b"])
-    assert "shared by all 2 nodes" in got.text
+def test_a_failure_on_all_nodes_is_reported_as_shared_and_changes_no_verdict(run_json):
+    runs = write_runs(a=burn("a", memory_fault("a")), b=burn("b", memory_fault("b")), c=burn("c", driver="2"))
+    result = run_json("report", *runs, *write_runs(died=burn("d", end=None)))
+    assert (scopes(result), result.summary["pull"]) == ([("all", ["a", "b"], 2, 1)], ["a", "b"])
+    assert "occurred on all 2 nodes" in result.text
 
 
-def test_a_failure_is_one_nodes_alone_only_if_others_did_the_same_work(summed):
-    runs = put(
-        a=burn("a", crashed("a")), b=burn("b", planned=("gemm",)), c=burn("c", driver="2"), d=burn("d")
+def test_a_failure_is_unique_to_a_node_only_if_others_did_the_same_work(run_json):
+    runs = write_runs(
+        a=burn("a", crash_fault("a")), b=burn("b", planned=("gemm",)), c=burn("c", driver="2"), d=burn("d")
     )
-    assert scopes(summed("report", *runs[:3])) == [("no-peers", ["a"], 1, 1)]
-    got = summed("report", *runs)
-    assert (scopes(got), got.code, got.summary["pull"]) == ([("alone", ["a"], 2, 1)], INCONCLUSIVE, [])
-    assert scopes(summed("report", *runs, *put(e=burn("e", crashed("e"))))) == [("some", ["a", "e"], 3, 1)]
+    assert scopes(run_json("report", *runs[:3])) == [("no-peers", ["a"], 1, 1)]
+    result = run_json("report", *runs)
+    assert (scopes(result), result.code, result.summary["pull"]) == (
+        [("alone", ["a"], 2, 1)],
+        INCONCLUSIVE,
+        [],
+    )
+    assert scopes(run_json("report", *runs, *write_runs(e=burn("e", crash_fault("e"))))) == [
+        ("some", ["a", "e"], 3, 1)
+    ]
 
 
-def test_junit_fails_every_node_that_did_not_pass_and_skips_none(summed):
-    runs = put(a=burn("a"), b=burn("b", bad_memory("b")), c=burn("c", crashed("c")), again=burn("c", at=5))
-    summed("report", *runs, "--expect-nodes", "a,d", "--out", "out")
+def test_junit_fails_every_node_that_did_not_pass_and_skips_none(run_json):
+    runs = write_runs(
+        a=burn("a"), b=burn("b", memory_fault("b")), c=burn("c", crash_fault("c")), again=burn("c", at=5)
+    )
+    run_json("report", *runs, "--expect-nodes", "a,d", "--out", "out")
     (suite,) = ElementTree.parse("out/junit.xml").getroot()
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["5", "2", "1", "0"]
     results = {case.get("name"): (case[0].tag, case[0].get("type")) for case in suite}
@@ -123,17 +144,19 @@ def test_junit_fails_every_node_that_did_not_pass_and_skips_none(summed):
     }
 
 
-def test_outside_text_stays_text_and_links_lead_to_the_runs(summed):
+def test_untrusted_text_is_escaped_and_links_lead_to_the_runs(run_json):
     hostile = "<i x=\"'>&amp;]]>{{7*7}}[red]%s\x1b[2J\x00"
     folder = "javascript:a b#%41?\"<'é"
-    odd = {"driver": hostile, "cards": {"name": hostile, "vbios": hostile}, "tflops": (1, 9)}
-    runs = put(**{folder: burn("a", crashed("a"), host=hostile, **odd)}, b=burn("b", **odd), c=burn("c"))
+    options = {"driver": hostile, "gpu_fields": {"name": hostile, "vbios": hostile}, "tflops": (1, 9)}
+    runs = write_runs(
+        **{folder: burn("a", crash_fault("a"), host=hostile, **options)}, b=burn("b", **options), c=burn("c")
+    )
     for run in runs:
-        summed("report", run)
-    got = summed("report", *runs, "absent\udcff\x1b", "--out", "out")
+        run_json("report", run)
+    result = run_json("report", *runs, "absent\udcff\x1b", "--out", "out")
     page, shown = Path("out/report.html").read_text(), re.sub("[\x1b\x00]", " ", hostile)
-    assert "<i x" not in page and shown in unescape(page) and shown in got.text
-    assert not re.search("[\x1b\x00]", page + got.text)
+    assert "<i x" not in page and shown in unescape(page) and shown in result.text
+    assert not re.search("[\x1b\x00]", page + result.text)
     assert ElementTree.parse("out/junit.xml").find("*/testcase").get("name") == shown
     links = [unquote(link, errors="surrogateescape") for link in re.findall(r'<a href="(\..*?)"', page)]
     assert len(links) == 3 and all(Path("out", link).is_file() for link in links)

@@ -1,28 +1,29 @@
-"""`fleet` with no Slurm, and with one whose answers are scripted: those that a real one rarely gives."""
+"""Tests `fleet` without Slurm, and with a fake Slurm that gives responses which a real one rarely gives."""
 
 import json
 import re
 import shlex
 import subprocess
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 import pytest
 
-from stressgpu.commands import fleet as fleets
-from stressgpu.fleet.schedulers import slurm
-from stressgpu.fleet.schedulers.slurm import SlurmError
-from stressgpu.fleet.summary.gpu_metrics import MEASURES
+from stressgpu.fleet.jobs import run_jobs
+from stressgpu.fleet.schedulers.slurm import client, scheduler
+from stressgpu.fleet.schedulers.slurm.client import SlurmError
+from stressgpu.fleet.summary.gpu_metrics import METRICS
 from stressgpu.model.fleet_jobs import Job, JobState
 from stressgpu.model.fleet_summary import Node, NodeGpu, NodeWarning, RunState, Scope, SharedFailure, Summary
 from tests.support.cli_runner import HARDWARE, INCOMPLETE, PASS, WRONG_CALL
-from tests.support.fleet_builders import bad_memory, burn, put, summed  # noqa: F401
+from tests.support.fleet_builders import burn, memory_fault, run_json, write_runs  # noqa: F401
 from tests.support.paths import ROOT
 from tests.support.run_folders import command, program  # noqa: F401
 
-# ruff: noqa: F811 (a fixture is named as a parameter)
+# ruff: noqa: F811 (imported fixtures are used as parameters)
 
-DOWN = SlurmError("Unable to contact slurm controller", passing=True)
+DOWN = SlurmError("Unable to contact slurm controller", temporary=True)
 RUNNING, COMPLETED = "RUNNING 0 main None", "COMPLETED 0 main None"
 
 
@@ -30,16 +31,16 @@ RUNNING, COMPLETED = "RUNNING 0 main None", "COMPLETED 0 main None"
     ("words", "cause"),
     [
         ("", "needs Slurm"),
-        ("--minutes 3", "must follow `--`"),
+        ("--minutes 3", "Put it after `--`"),
         ("gpu2", "not an option"),
-        ("--nodelist=gpu2", "cannot be passed on"),
-        ("--job=mine", "cannot be passed on"),
-        ("-N2", "cannot be passed on"),
-        ("-vw gpu2", "cannot be passed on"),
-        ("-V", "cannot be passed on"),
+        ("--nodelist=gpu2", "cannot be passed to sbatch"),
+        ("--job=mine", "cannot be passed to sbatch"),
+        ("-N2", "cannot be passed to sbatch"),
+        ("-vw gpu2", "cannot be passed to sbatch"),
+        ("-V", "cannot be passed to sbatch"),
         ('--launcher "\'a"', "no closing quotation"),
         ("--launcher A=1", "env NAME=VALUE"),
-        ("--out 'a\nb'", "cannot be printed"),
+        ("--out 'a\nb'", "unprintable character"),
         ("--out old", "never overwritten"),
         ("--wait-minutes nan", "--wait-minutes"),
         ("-- --minutes 0", "--minutes"),
@@ -49,81 +50,87 @@ RUNNING, COMPLETED = "RUNNING 0 main None", "COMPLETED 0 main None"
         ("-- --out x", "set by fleet"),
     ],
 )
-def test_a_wrong_call_gets_one_line_and_leaves_nothing(summed, command, words, cause):
+def test_invalid_arguments_give_one_line_and_write_nothing(run_json, command, words, cause):
     Path("old/gpu1").mkdir(parents=True)
     code, out, err = command("fleet", "--nodes", "gpu1", *shlex.split(words))
     assert (code, out, err.count("\n")) == (WRONG_CALL, "", 1) and cause in err
     assert sorted(map(str, Path().rglob("*"))) == ["old", "old/gpu1"]
 
 
-def test_a_dry_run_needs_no_slurm_and_its_commands_carry_every_word_unchanged(summed, command, monkeypatch):
-    odd = "a b'c\"$(touch x)`touch x`;%j*"
+def test_a_dry_run_needs_no_slurm_and_passes_every_argument_unchanged(run_json, command, monkeypatch):
+    special = "a b'c\"$(touch x)`touch x`;%j*"
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    call = ["fleet", "--dry-run", "--nodes", "n[09-10]", "--out", odd, "--account", odd, "-p", "big"]
-    call += ["--launcher", shlex.join(["words", odd]), "--program", "stressgpu", "--strict"]
-    call += ["--", "--minutes", "100", "--cudnn", odd]
+    call = ["fleet", "--dry-run", "--nodes", "n[09-10]", "--out", special, "--account", special, "-p", "big"]
+    call += ["--launcher", shlex.join(["words", special]), "--program", "stressgpu", "--strict"]
+    call += ["--", "--minutes", "100", "--cudnn", special]
     code, script, _ = command(*call)
     assert (code, list(Path().iterdir())) == (0, [])
     program(tools := Path("bin").absolute(), "words", "printf '%s\\n' \"$@\" >> words.txt")
     run_it = f'PATH={tools}:$PATH; for word; do case $word in --wrap=*) sh -c "${{word#*=}}"; esac; done'
     program(tools, "sbatch", f'printf \'%s\\n\' "$CUDA_VISIBLE_DEVICES" "$@" > sbatch.txt; {run_it}')
     subprocess.run(["/bin/sh", "-ec", f"PATH={tools}:/usr/bin:/bin\n{script}"], check=True)
-    runs = [Path(odd, node).absolute() for node in ("n09", "n10")]
+    runs = [Path(special, node).absolute() for node in ("n09", "n10")]
     burns = [
-        [odd, "stressgpu", "burn", "--minutes", "100", "--cudnn", odd, "--strict", "--out", str(run)]
+        [special, "stressgpu", "burn", "--minutes", "100", "--cudnn", special, "--strict", "--out", str(run)]
         for run in runs
     ]
     assert Path("words.txt").read_text().splitlines() == burns[0] + burns[1]
     visible, *given = Path("sbatch.txt").read_text().splitlines()
     wanted = {"--nodelist=n10", "--nodes=1", "--exclusive", "--no-requeue", "--mem=0", "--time=123"}
     assert wanted | {f"--output={runs[1]}/slurm.log".replace("%", "%%")} <= set(given)
-    assert (visible, given[-3:]) == ("", [f"--account={odd}", "-p", "big"])
+    assert (visible, given[-3:]) == ("", [f"--account={special}", "-p", "big"])
     assert all(run.is_dir() for run in runs) and not Path("x").exists()
 
 
-def test_the_users_own_time_and_memory_replace_ours(summed):
-    got = summed("fleet", "--dry-run", "--nodes=a", "-t9", "--mem-per-cpu=1G", "--", "--simulate=healthy")
-    assert (got.summary["verdict"], got.summary["simulated"]) == ("incomplete", True)
-    assert not {"--time", "--mem"} & {word.split("=")[0] for word in got.summary["commands"][1].split()}
+def test_the_users_time_and_memory_options_replace_the_defaults(run_json):
+    result = run_json(
+        "fleet", "--dry-run", "--nodes=a", "-t9", "--mem-per-cpu=1G", "--", "--simulate=healthy"
+    )
+    assert (result.summary["verdict"], result.summary["simulated"]) == ("incomplete", True)
+    assert not {"--time", "--mem"} & {word.split("=")[0] for word in result.summary["commands"][1].split()}
 
 
-class Scripted:
-    """One node, `a`. Each look at the queue takes the next answer, the last for ever, and ten minutes."""
+class ScriptedSlurm:
+    """A fake Slurm with one node, `a`.
+
+    Each command returns its next response, and then repeats its last one. Each squeue call takes ten minutes.
+    """
 
     def __init__(self):
         self.queue, self.sbatch, self.sinfo, self.sacct = [COMPLETED], ["7;cluster\n"], ["idle|(null)"], DOWN
-        self.journal, self.asked, self.now = burn("a"), [], 0.0
+        self.journal, self.commands, self.now = burn("a"), [], 0.0
 
     def __call__(self, command):
         if "--test-only" in command:
             return ""
-        self.asked.append(command)
+        self.commands.append(command)
         answers = {"squeue": self.queue, "sbatch": self.sbatch, "sinfo": self.sinfo, "sacct": [self.sacct]}
         script = answers.get(command[0], [""])
         answer = script.pop(0) if script[1:] else script[0]
         if command[0] == "squeue":
             self.now += 600
             if self.journal:
-                put(**{"out/a": self.journal})
+                write_runs(**{"out/a": self.journal})
         if isinstance(answer, Exception):
             raise answer
         forms = {"squeue": "7  a  {}  \n", "sinfo": "a|{}|main|a | b\n"}
         return forms.get(command[0], "{}").format(answer) if answer else ""
 
     def count(self, name):
-        return sum(command[0] == name for command in self.asked)
+        return sum(command[0] == name for command in self.commands)
 
 
 @pytest.fixture
-def scripted(summed, monkeypatch):
-    script, real = Scripted(), fleets.Watch
-    for name in slurm.PROGRAMS:
+def scripted(run_json, monkeypatch):
+    script = ScriptedSlurm()
+    for name in client.PROGRAMS:
         program(Path("bin"), name, "exit 1")
-    monkeypatch.setattr(slurm, "_ask", script)
-    monkeypatch.setattr(fleets, "Watch", lambda *given: real(*given, clock=lambda: script.now))
-    monkeypatch.setattr(fleets, "_pause", lambda *_: None)
-    monkeypatch.setattr(fleets, "_ARRIVAL_SECONDS", 0)
-    script.fleet = lambda: summed("fleet", "--nodes", "a", "--out", "out")
+    monkeypatch.setattr(client, "_run", script)
+    monitor = partial(scheduler.SlurmJobMonitor, clock=lambda: script.now)
+    monkeypatch.setattr(scheduler, "SlurmJobMonitor", monitor)
+    monkeypatch.setattr(run_jobs, "_sleep", lambda *_: None)
+    monkeypatch.setattr(run_jobs, "_FILE_WAIT_SECONDS", 0)
+    script.fleet = lambda: run_json("fleet", "--nodes", "a", "--out", "out")
     return script
 
 
@@ -144,21 +151,21 @@ def scripted(summed, monkeypatch):
         (["PENDING 0 main ReqNodeNotAvail, Reserved for maintenance"], "never-started", 1),
     ],
 )
-def test_a_job_that_ends_badly_is_no_pass_whatever_its_journal(scripted, summed, queue, state, cancelled):
+def test_a_failed_job_does_not_pass_even_if_its_journal_passes(scripted, run_json, queue, state, cancelled):
     scripted.queue = list(queue)
-    got = scripted.fleet()
-    assert (got.code, got.rows) == (INCOMPLETE, [("a", "incomplete", state)])
-    assert [command for command in scripted.asked if command[0] == "scancel"] == [
+    result = scripted.fleet()
+    assert (result.code, result.rows) == (INCOMPLETE, [("a", "incomplete", state)])
+    assert [command for command in scripted.commands if command[0] == "scancel"] == [
         ["scancel", "--quiet", "7"]
     ] * cancelled
     for paths in (["out"], list(Path("out").iterdir()), ["out/a", "--strict"]):
-        assert summed("report", *paths).rows == got.rows
+        assert run_json("report", *paths).rows == result.rows
 
 
-def test_a_fault_stands_though_the_node_then_died(scripted):
-    scripted.queue, scripted.journal = ["NODE_FAIL 0 main None"], burn("a", bad_memory("a"), end=None)
-    got = scripted.fleet()
-    assert (got.code, got.rows) == (HARDWARE, [("a", "hardware", "node-failed")])
+def test_a_fault_is_reported_even_if_the_node_then_fails(scripted):
+    scripted.queue, scripted.journal = ["NODE_FAIL 0 main None"], burn("a", memory_fault("a"), end=None)
+    result = scripted.fleet()
+    assert (result.code, result.rows) == (HARDWARE, [("a", "hardware", "node-failed")])
 
 
 @pytest.mark.parametrize(
@@ -170,91 +177,91 @@ def test_a_fault_stands_though_the_node_then_died(scripted):
         [RUNNING, ""],
     ],
 )
-def test_a_sound_burn_passes_through_slurms_bad_moments(scripted, queue):
+def test_a_healthy_burn_passes_despite_temporary_slurm_problems(scripted, queue):
     scripted.queue = list(queue)
-    got = scripted.fleet()
-    assert (got.code, scripted.count("scancel"), scripted.count("squeue")) == (PASS, 0, len(queue))
+    result = scripted.fleet()
+    assert (result.code, scripted.count("scancel"), scripted.count("squeue")) == (PASS, 0, len(queue))
 
 
-def test_a_job_that_squeue_forgot_is_looked_up_in_the_accounts(scripted):
+def test_a_job_that_squeue_no_longer_lists_is_looked_up_with_sacct(scripted):
     scripted.queue, scripted.sacct = [""], "7|CANCELLED by 1000|0:0\n"
     assert scripted.fleet().rows == [("a", "incomplete", "cancelled")]
 
 
-def test_when_squeue_stays_silent_the_jobs_are_left_alone_and_the_user_is_told(scripted):
+def test_when_squeue_keeps_failing_the_jobs_are_not_cancelled_and_the_user_is_told(scripted):
     scripted.queue, scripted.journal = [DOWN], burn("a", end=None)
-    got = scripted.fleet()
-    assert (got.code, scripted.count("scancel"), got.text.count("squeue fails")) == (INCOMPLETE, 0, 1)
-    assert "may be left in the queue" in got.text
+    result = scripted.fleet()
+    assert (result.code, scripted.count("scancel"), result.text.count("squeue failed")) == (INCOMPLETE, 0, 1)
+    assert "may still be in the queue" in result.text
 
 
 @pytest.mark.parametrize(
     ("listed", "submissions"), [(RUNNING, 1), ("", 2), ("FAILED 1 main QOSMaxSubmit", 2)]
 )
-def test_a_submission_that_failed_for_the_moment_is_repeated_only_if_it_left_no_job(
-    scripted, listed, submissions
-):
+def test_a_temporary_sbatch_error_is_retried_only_if_no_job_was_created(scripted, listed, submissions):
     scripted.sbatch, scripted.queue = [DOWN, "7\n"], [listed, COMPLETED]
     assert (scripted.fleet().code, scripted.count("sbatch")) == (PASS, submissions)
 
 
-def test_a_node_that_is_drained_while_its_job_waits_is_given_up_at_once(scripted):
+def test_a_queued_job_is_cancelled_as_soon_as_its_node_is_drained(scripted):
     scripted.sinfo, scripted.journal = ["allocated|gpu:a:4(S:0,1),gpu:b:2,shard:9", "draining|x"], None
     scripted.queue = ["PENDING 0 main Resources"]
-    got = scripted.fleet()
-    assert (got.rows, scripted.count("squeue")) == ([("a", "incomplete", "drained")], 1)
-    assert "draining (a | b)" in got.why("a")
-    sbatch = next(command for command in scripted.asked if command[0] == "sbatch")
+    result = scripted.fleet()
+    assert (result.rows, scripted.count("squeue")) == ([("a", "incomplete", "drained")], 1)
+    assert "draining (a | b)" in result.reasons("a")
+    sbatch = next(command for command in scripted.commands if command[0] == "sbatch")
     assert "--gres=gpu:6" in sbatch and "--expect-gpus 6 " in sbatch[-1]
 
 
 @pytest.mark.parametrize("arrives", [True, False])
-def test_exit_code_0_is_no_pass_until_a_slow_disk_shows_the_run(scripted, monkeypatch, command, arrives):
-    def pause(*_):
+def test_exit_code_0_does_not_pass_until_the_run_appears_on_a_slow_disk(
+    scripted, monkeypatch, command, arrives
+):
+    def sleep(*_):
         if arrives and scripted.count("squeue"):
-            put(**{"out/a": burn("a")})[0].joinpath("report.json").touch()
+            write_runs(**{"out/a": burn("a")})[0].joinpath("report.json").touch()
 
     scripted.journal = None
-    monkeypatch.setattr(fleets, "_pause", pause)
-    monkeypatch.setattr(fleets, "_ARRIVAL_SECONDS", 60 if arrives else 0.01)
-    got = scripted.fleet()
-    assert "shared disk" in got.text
-    assert got.rows == [("a", "pass", "finished") if arrives else ("a", "incomplete", "missing")]
+    monkeypatch.setattr(run_jobs, "_sleep", sleep)
+    monkeypatch.setattr(run_jobs, "_FILE_WAIT_SECONDS", 60 if arrives else 0.01)
+    result = scripted.fleet()
+    assert "shared disk" in result.text
+    assert result.rows == [("a", "pass", "finished") if arrives else ("a", "incomplete", "missing")]
 
 
-def test_a_later_burn_stands_in_for_a_drained_node_and_an_earlier_one_does_not(scripted, summed):
+def test_a_later_burn_replaces_a_drained_nodes_job_but_an_earlier_one_does_not(scripted, run_json):
     scripted.sinfo = ["down*|(null)"]
     assert (scripted.fleet().code, scripted.count("sbatch")) == (INCOMPLETE, 0)
-    put(earlier=burn("a"), later=burn("a", at=10**10))
-    assert [summed("report", "out", run).code for run in ("earlier", "later")] == [INCOMPLETE, PASS]
+    write_runs(earlier=burn("a"), later=burn("a", at=10**10))
+    assert [run_json("report", "out", run).code for run in ("earlier", "later")] == [INCOMPLETE, PASS]
 
 
 @pytest.mark.parametrize("name", ["fleet.json", "a/slurm-job.json"])
-def test_a_damaged_record_forbids_a_pass_and_one_saved_by_windows_does_not(scripted, summed, name):
+def test_a_damaged_record_prevents_a_pass_but_one_saved_by_windows_does_not(scripted, run_json, name):
     assert scripted.fleet().code == PASS
     text = (file := Path("out", name)).read_text()
     file.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert summed("report", "out").code == PASS
+    assert run_json("report", "out").code == PASS
     file.write_text(text[:30])
-    assert summed("report", "out").code == INCOMPLETE
+    assert run_json("report", "out").code == INCOMPLETE
 
 
-def test_a_node_whose_folder_is_lost_is_missed(scripted, summed):
+def test_a_node_with_no_folder_is_reported_as_missing(scripted, run_json):
     scripted.fleet()
     record = json.loads(Path("out/fleet.json").read_bytes())
     Path("out/fleet.json").write_text(json.dumps(record | {"nodes": ["a", "b"]}))
-    assert summed("report", "out").rows[0] == ("b", "incomplete", "missing")
+    assert run_json("report", "out").rows[0] == ("b", "incomplete", "missing")
 
 
-def test_simulating_through_the_launcher_is_said_and_is_no_mixture(scripted, summed):
-    scripted.journal = burn("a", bad_memory("a"), simulated=True)
-    got = summed("fleet", "--nodes", "a,unknown", "--out", "out")
-    assert (got.code, got.summary["simulated"], got.summary["mixed"]) == (HARDWARE, True, False)
+def test_a_run_that_the_launcher_simulates_is_marked_as_simulated_and_not_as_mixed(scripted, run_json):
+    scripted.journal = burn("a", memory_fault("a"), simulated=True)
+    result = run_json("fleet", "--nodes", "a,unknown", "--out", "out")
+    assert (result.code, result.summary["simulated"], result.summary["mixed"]) == (HARDWARE, True, False)
 
 
 def test_the_manual_names_every_key_and_state():
     manual = (ROOT / "docs" / "fleets.md").read_text()
     kinds = (Summary, Node, NodeGpu, NodeWarning, SharedFailure, Job)
-    names = [*(key for kind in kinds for key in kind.__struct_fields__), *MEASURES]
+    names = [*(key for kind in kinds for key in kind.__struct_fields__), *METRICS]
     names += [*get_args(JobState), *get_args(RunState), *get_args(Scope)]
     assert [name for name in names if not re.search(rf"`{name}(\[\])?`", manual)] == []
