@@ -1,4 +1,4 @@
-"""Runs headless Chromium, which can then reach nothing but this machine."""
+"""Runs headless Chromium, with no network access except to this machine."""
 
 import os
 import shutil
@@ -11,17 +11,17 @@ _FLAGS = (
     "--disable-component-update", "--disable-sync", "--no-proxy-server", "--hide-scrollbars",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )  # fmt: skip
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 def chromium(*arguments: str) -> str:
-    """Gives what it printed."""
+    """Runs Chromium with these arguments, and returns its standard output."""
     if CHROMIUM is None:
         raise SystemExit("No chromium is on PATH.")
-    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []  # without which it will not start as root
+    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []  # Chromium needs this to start as root
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         command = [CHROMIUM, *_FLAGS, *as_root, f"--user-data-dir={profile}", *arguments]
         done = subprocess.run(
-            command, capture_output=True, encoding="utf-8", check=True, timeout=_PATIENCE_SECONDS
+            command, capture_output=True, encoding="utf-8", check=True, timeout=_TIMEOUT_SECONDS
         )
     return done.stdout

@@ -1,4 +1,4 @@
-"""The report: what `report.json` holds."""
+"""The content of `report.json`. The docstrings here also appear in its published schema."""
 
 from typing import Literal
 
@@ -13,11 +13,13 @@ from stressgpu.model.faults import Fault
 from stressgpu.model.repro import Replay, Reproducer, Target
 
 Verdict = Literal["hardware", "inconclusive", "software", "incomplete", "pass"]
-# Worst first.
+# A run's verdict is the first of these that any GPU or the host has.
 EXIT_CODES: dict[Verdict, int] = {"hardware": 3, "inconclusive": 5, "software": 4, "incomplete": 6, "pass": 0}
 
 
 class Finding(Struct, kw_only=True):
+    """A cause of one or more faults, with its evidence and what to do next."""
+
     cause: str
     side: Side
     confidence: Confidence
@@ -27,13 +29,15 @@ class Finding(Struct, kw_only=True):
 
 
 class Notice(Struct, frozen=True):
+    """A warning, or a reason why planned work did not run."""
+
     gpu: str | None
     message: str
     next_step: str
 
 
 class Check(Struct, frozen=True, kw_only=True):
-    """One look at the installation. A `note` is unusual, but no reason to doubt a burn."""
+    """One check of the installation. A `note` is something unusual that does not affect a burn's result."""
 
     name: str
     status: Literal["ok", "note", "warning", "unknown"]
@@ -43,7 +47,7 @@ class Check(Struct, frozen=True, kw_only=True):
 
 
 class Experiment(Struct, kw_only=True):
-    """`outcome` is `passes` only where the difference from the baseline is beyond chance."""
+    """One triage experiment. `outcome` is `passes` only if it differs significantly from the baseline."""
 
     inquiry: int
     change: Change
@@ -58,11 +62,15 @@ class Experiment(Struct, kw_only=True):
 
 
 class Skip(Struct):
+    """Work that was skipped, and the reason."""
+
     case: str | None
     reason: str
 
 
 class WorkloadReport(Struct, kw_only=True):
+    """The result of one workload on one GPU, or on the host."""
+
     name: str
     status: Literal["ok", "failed", "skipped"]
     reason: str | None
@@ -77,25 +85,27 @@ class WorkloadReport(Struct, kw_only=True):
 
 
 class Share(Struct):
+    """How much of a resource was tested: `reached` out of `of`."""
+
     reached: int
     of: int
 
 
 class Coverage(Struct, kw_only=True):
-    """`shares` is keyed as `Covered.what` is."""
+    """What was tested. `shares` is keyed by resource, such as `multiprocessors` or `free-memory`."""
 
     dtypes: list[str]
     operations: list[str]
     checked_calls: int
     seconds: float
     shares: dict[str, Share]
-    # A fault that strikes this work at random, at least this often, had 19 chances in 20 of being seen.
+    # Random errors at least this frequent would have been detected (95% confidence).
     rules_out_one_in_calls: int | None
     rules_out_one_in_seconds: float | None
 
 
 class Telemetry(Struct, kw_only=True):
-    """Counters are the change during the run. None means that the GPU does not report it."""
+    """A GPU's readings. Counters are the increase during the run. Null means not reported by the GPU."""
 
     samples: int = 0
     peak_watts: float | None = None
@@ -112,6 +122,8 @@ class Telemetry(Struct, kw_only=True):
 
 
 class GpuReport(Struct, kw_only=True):
+    """One GPU's identity, verdict and results."""
+
     uuid: str
     index: int
     name: str
@@ -129,24 +141,32 @@ class GpuReport(Struct, kw_only=True):
 
 
 class HostReport(Struct, kw_only=True):
+    """The verdict and results for the CPU, the RAM, and anything that belongs to no single GPU."""
+
     verdict: Verdict
     workloads: list[WorkloadReport]
     coverage: Coverage
 
 
 class OtherCudnn(Struct):
+    """A cuDNN installation that was found but not tested, and the command that tests it."""
+
     library: str
     command: str
 
 
 class Cudnn(Struct):
+    """The cuDNN that was tested, with the library files that were actually loaded."""
+
     version: str | None
     files: list[str]
     others: list[OtherCudnn]
-    cuda_version: int | None = None  # what it was built for, as 12090 for 12.9
+    cuda_version: int | None = None  # the CUDA version that it was built for: 12090 means 12.9
 
 
 class InjectedFaultReport(Struct):
+    """A fault that `selftest` injected. `plant` is its name, and `caught` says whether it was detected."""
+
     gpu: str | None
     plant: str
     caught: bool
@@ -161,6 +181,8 @@ class Fact(Struct, frozen=True):
 
 
 class Report(Struct, kw_only=True):
+    """The result of one command."""
+
     format: int
     verdict: Verdict
     simulated: bool
@@ -178,13 +200,13 @@ class Report(Struct, kw_only=True):
     gpus: list[GpuReport]
     host: HostReport
     faults: list[Fault]
-    cases: list[ListedCase]  # those that `repro` was given, then each distinct fault's, then shrunk ones
+    cases: list[ListedCase]  # the cases given to `repro`, then those of the faults, then shrunk ones
     plants: list[InjectedFaultReport]
-    bug: str | None = None  # in stressgpu itself
+    bug: str | None = None  # the description of a bug in stressgpu itself
     checks: list[Check] = []
     experiments: list[Experiment] = []
-    arguments: list[str] = []  # of the command line, after `stressgpu`
-    variables: dict[str, str] = {}  # those that change what CUDA, cuDNN or the loader does
+    arguments: list[str] = []  # the command line, without `stressgpu`
+    variables: dict[str, str] = {}  # environment variables that affect CUDA, cuDNN or the loader
     facts: list[Fact] = []
     target: Target | None = None
     replays: list[Replay] = []

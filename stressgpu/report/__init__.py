@@ -1,1 +1,5 @@
-"""A report's forms: files in the run folder, and text on the terminal."""
+"""Turns a `Report` into files and terminal text.
+
+`sections/` decides what a report says, as a `document.Document`. The `terminal`, `markdown` and `html`
+renderers only lay that document out.
+"""

@@ -1,4 +1,4 @@
-"""Runs for the tests of what people look at, each as a report with its timeline."""
+"""Sample runs for the tests of reports. Each run is a report and its timeline."""
 
 import functools
 
@@ -6,12 +6,16 @@ import msgspec
 from msgspec.structs import replace
 
 from stressgpu.diagnose.evidence import Evidence
+from stressgpu.diagnose.timeline import Timeline
 from stressgpu.diagnose.verdict import build_report
 from stressgpu.model import events
 from stressgpu.model.cases import ConvForward
 from stressgpu.model.faults import Fault
 from stressgpu.model.report import Fact, Finding
 from stressgpu.model.repro import Replay, Reproducer, Target
+from stressgpu.report.document import Detail
+from stressgpu.report.sections import build_document
+from stressgpu.report.terminal import section_lines
 from tests.support.event_builders import FINISHED, card, evidence_of, installed, journal, worked
 from tests.support.paths import ROOT
 
@@ -20,15 +24,22 @@ _DECODER = msgspec.json.Decoder(events.Event)
 
 
 def lines_of(folder):
+    """Returns the events in a run folder's journal."""
     return _DECODER.decode_lines((folder / "journal.jsonl").read_bytes())
 
 
 def viewed(lines):
-    """The report and its timeline, from events that have their times."""
+    """Returns the report and the timeline of events that already have timestamps."""
     evidence = Evidence()
     for event in lines:
         evidence.add(event)
     return build_report(evidence), evidence.timeline
+
+
+def printed_sections(report, *ids):
+    """Returns the lines that the terminal shows for the sections with these ids."""
+    sections = build_document(report, Timeline()).at_detail(Detail.BRIEF).sections
+    return [line.plain for section in sections if section.id in ids for line in section_lines(section)]
 
 
 CASE = ConvForward(
@@ -42,12 +53,13 @@ def crash(detail="It died.", **changes):
 
 
 def built(*extra, **options):
+    """Returns the report and the timeline of a passing run with `extra` events added."""
     evidence = evidence_of(journal(*extra, **options))
     return build_report(evidence), evidence.timeline
 
 
-def on_paper(command, **options):
-    """As from a command that runs nothing."""
+def without_work(command, **options):
+    """Returns the report and the timeline of a command that runs nothing."""
     started = replace(journal(planned=())[0], command=command, host_workloads=(), **options)
     report, timeline = viewed([started, FINISHED])
     return replace(report, shortfalls=[]), timeline
@@ -55,7 +67,7 @@ def on_paper(command, **options):
 
 @functools.cache
 def every_command(text, simulated=False):
-    """A report from each command, with `text` wherever a string comes from outside."""
+    """Returns a run of each command, with `text` in every string that comes from outside stressgpu."""
     fault = crash(text, kind="status", call=text, status=text, last_error=text, cuda_error=text)
     gpu = card(name=text, serial=text, vbios=text, pci_address=text)
     outside = [
@@ -84,24 +96,25 @@ def every_command(text, simulated=False):
         for command in ("burn", "doctor", "selftest", "repro")
     }
     runs |= {
-        "explain": on_paper("explain", simulated=simulated),
-        "dry run": on_paper("repro", simulated=simulated),
+        "explain": without_work("explain", simulated=simulated),
+        "dry run": without_work("repro", simulated=simulated),
     }
     target = Target(kind="cudnn-log", name=text, cases=(CASE,), notes=(text,))
-    tries = Replay(
+    replay = Replay(
         condition="clean", gpu=gpu.uuid, tries=2, failures=1, interval=(0, 1), provoked=False, errors=[text]
     )
-    file = Reproducer(
+    untested = Reproducer(
         file="repro/01-conv-forward.cpp", fault=fault, case=SMALLER, shrunk_from=CASE, detail=text
     )
-    guess = Finding(
+    tested = replace(untested, file="repro/02-conv-forward.cpp", outcome="fault-shown")
+    finding = Finding(
         cause="power", side="hardware", confidence="likely", gpu=None, evidence=[text], next_step=text
     )
     changes = {
-        "burn": {"reproducers": [file], "bug": f"Traceback:\n{text}"},
-        "repro": {"target": target, "replays": [tries]},
+        "burn": {"reproducers": [untested, tested], "bug": f"Traceback:\n{text}"},
+        "repro": {"target": target, "replays": [replay]},
         "dry run": {"target": target, "verdict": "incomplete"},
-        "explain": {"facts": [Fact("GPU", text)], "findings": [guess], "verdict": "hardware"},
+        "explain": {"facts": [Fact("GPU", text)], "findings": [finding], "verdict": "hardware"},
     }
     return {
         name: (replace(report, **changes.get(name, {})), timeline)

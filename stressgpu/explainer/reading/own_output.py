@@ -11,7 +11,9 @@ _MARKS = {
         r'"simulated": ?(?:true|false),.{0,9000}?"verdict": ?"|'
         # Its summary in a terminal. That of a real pass names no error, and may well precede a job's log.
         r"\b(?:HARDWARE|SOFTWARE|INCONCLUSIVE|INCOMPLETE|SIMULATED PASS)(?: after [\d.]+ (?:s|min|h))?: "
-        r"(?:the (?:text|evidence|software|hardware)|no fault seen)|PROVOKED on purpose"
+        r"(?:the (?:text|evidence|software|hardware)|no fault (?:seen|was found))|PROVOKED on purpose|"
+        r"\b(?:FAIL|DIAGNOSIS) \((?:hardware|software|cause not determined)\)"
+        r"(?: after [\d.]+ (?:s|min|h))?: the (?:text|evidence)"
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Where things go in the plots. Places are percentages, so text keeps its size on a screen of any width."""
+"""Computes the plots' geometry. Positions are percentages, so text keeps its size at any screen width."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from stressgpu.diagnose.time_series import Bucket
 from stressgpu.diagnose.timeline import Mark, Quantity, Timeline, Track
 from stressgpu.model.report import GpuReport, Report
+from stressgpu.model.trials import DOCTOR, TRIAGE
 from stressgpu.report import wording
 
 _TITLES: dict[Quantity, tuple[str, str]] = {
@@ -19,16 +20,16 @@ _TITLES: dict[Quantity, tuple[str, str]] = {
 _RATES = ("flops", "bytes")
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
-_MOST_TIME_TICKS = 6
+_MAX_TIME_TICKS = 6
 _HEADROOM = 1.04
 
 Ticks = list[tuple[float, str]]
-Stretches = list[list[Bucket]]
+Stretches = list[list[Bucket]]  # runs of readings with no gap between them
 
 
 @dataclass(frozen=True)
 class Scale:
-    """One for every GPU, so that they can be compared by eye."""
+    """A vertical axis. All GPUs share it, so that their plots can be compared."""
 
     low: float
     high: float
@@ -37,6 +38,7 @@ class Scale:
     unit: str
 
     def place(self, value: float) -> float:
+        """Returns the value's distance from the top of the plot, as a percentage."""
         return round(100 * (self.high - value) / (self.high - self.low), 1)
 
     def ticks(self) -> Ticks:
@@ -44,23 +46,28 @@ class Scale:
         return [(self.place(value), f"{value / self.factor:g}") for value in values]
 
     def say(self, value: float) -> str:
+        """Formats the value with the axis's unit."""
         return f"{wording.rate(value / self.factor) if value > 0 else round(value)} {self.unit}"
 
 
 @dataclass(frozen=True)
 class Panel:
+    """The plot of one quantity on one GPU."""
+
     quantity: Quantity
     title: str
     note: str
     ticks: Sequence[tuple[float, str]] = ()
     line: str = ""  # an SVG path through the means, empty if there are no readings
-    band: str = ""  # one round the least and the greatest
-    dots: str = ""  # and one for the readings that stand alone
+    shading: str = ""  # an SVG path around the minimum and maximum readings
+    dots: str = ""  # an SVG path of the isolated readings
     limit: float | None = None
 
 
 @dataclass(frozen=True)
 class Band:
+    """The time during which one workload ran."""
+
     workload: str | None
     left: float
     width: float
@@ -68,7 +75,9 @@ class Band:
 
 @dataclass(frozen=True)
 class Figure:
-    gpu: GpuReport | None  # or the host
+    """All the plots of one GPU, or of the host."""
+
+    gpu: GpuReport | None  # None for the host
     bands: list[Band]
     marks: list[tuple[float, Mark]]
     panels: list[Panel]
@@ -85,12 +94,16 @@ class Plots:
         return list(dict.fromkeys(band.workload for figure in self.figures for band in figure.bands))
 
     @property
+    def coloured_workloads(self) -> list[str]:
+        return [name for name in self.workloads if name and name not in (DOCTOR, TRIAGE)]
+
+    @property
     def mark_kinds(self) -> set[str]:
         return {mark.kind for figure in self.figures for _, mark in figure.marks}
 
 
 def _scale(quantity: Quantity, values: Sequence[float]) -> Scale:
-    """From zero, but for temperature, where zero means nothing."""
+    """Returns an axis that fits the values. It starts at zero, except for temperature."""
     low = min(values) - 2 if quantity == "celsius" else 0.0
     high = max(max(values) * _HEADROOM, low + 4)
     power = 10.0 ** math.floor(math.log10((high - low) / 4))
@@ -101,8 +114,8 @@ def _scale(quantity: Quantity, values: Sequence[float]) -> Scale:
 
 
 def _time_axis(seconds: float) -> tuple[Ticks, str]:
-    least = seconds / _MOST_TIME_TICKS
-    step = next((step for step in _TIME_STEPS if step >= least), 86400 * math.ceil(least / 86400))
+    min_step = seconds / _MAX_TIME_TICKS
+    step = next((step for step in _TIME_STEPS if step >= min_step), 86400 * math.ceil(min_step / 86400))
     size, unit = (3600, "hours") if step >= 3600 else (60, "minutes") if step >= 60 else (1, "seconds")
     times = range(0, int(seconds) + 1, step)
     return [(round(100 * time / seconds, 2), str(time // size)) for time in times], unit
@@ -120,7 +133,7 @@ class _Plotter:
         self._scales: dict[Quantity, Scale] = {}
         for quantity in _TITLES:
             buckets = [
-                each for gpu in report.gpus for some in self._data[gpu.uuid, quantity] for each in some
+                each for gpu in report.gpus for stretch in self._data[gpu.uuid, quantity] for each in stretch
             ]
             if values := [value for bucket in buckets for value in (bucket.low, bucket.high)]:
                 limits = [gpu.power_limit_watts or 0 for gpu in report.gpus if quantity == "watts"]
@@ -145,22 +158,22 @@ class _Plotter:
                     quantity, stretches, scale, gpu.power_limit_watts if quantity == "watts" else None
                 )
             elif quantity != "bytes":
-                yield Panel(quantity, title, "none timed" if quantity in _RATES else "not reported")
+                yield Panel(quantity, title, "not measured" if quantity in _RATES else "not reported")
 
     def _panel(self, quantity: Quantity, stretches: Stretches, scale: Scale, limit: float | None) -> Panel:
         def points(buckets: Sequence[Bucket], field: str) -> str:
             places = ((self._x((b.first + b.last) / 2), scale.place(getattr(b, field))) for b in buckets)
             return " ".join(f"{x:g},{y:g}" for x, y in places)
 
-        line = "".join(f"M{points(some, 'mean')}" for some in stretches)
-        dots = "".join(f"M{points(some, 'mean')}h0" for some in stretches if len(some) == 1)
-        varied = (some for some in stretches if any(bucket.low < bucket.high for bucket in some))
-        band = "".join(f"M{points(some, 'high')} {points(some[::-1], 'low')}z" for some in varied)
-        note = f"peak {scale.say(max(bucket.high for some in stretches for bucket in some))}"
+        line = "".join(f"M{points(stretch, 'mean')}" for stretch in stretches)
+        dots = "".join(f"M{points(stretch, 'mean')}h0" for stretch in stretches if len(stretch) == 1)
+        varied = (stretch for stretch in stretches if any(bucket.low < bucket.high for bucket in stretch))
+        shading = "".join(f"M{points(stretch, 'high')} {points(stretch[::-1], 'low')}z" for stretch in varied)
+        note = f"peak {scale.say(max(bucket.high for stretch in stretches for bucket in stretch))}"
         note += f", limit {scale.say(limit)}" if limit else ""
         title = f"{_TITLES[quantity][0]}, {scale.unit}"
         return Panel(
-            quantity, title, note, scale.ticks(), line, band, dots, scale.place(limit) if limit else None
+            quantity, title, note, scale.ticks(), line, shading, dots, scale.place(limit) if limit else None
         )
 
 
@@ -170,5 +183,4 @@ def plots(report: Report, timeline: Timeline) -> Plots:
     host = plotter.figure(None, timeline.track(None))
     if host.marks and host.bands:
         figures.append(host)
-    drawn = any(figure.bands or any(panel.line for panel in figure.panels) for figure in figures)
-    return Plots(figures if drawn else [], *_time_axis(max(report.seconds, 1.0)))
+    return Plots(figures, *_time_axis(max(report.seconds, 1.0)))

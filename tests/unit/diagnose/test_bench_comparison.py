@@ -13,9 +13,8 @@ from stressgpu.model.bench import Measurement
 from stressgpu.model.errors import UsageError
 from stressgpu.readers import bench_reports
 from stressgpu.readers.bench_reports import read_bench
-from stressgpu.report import bench_section
 from stressgpu.report.files import render
-from tests.support.sample_reports import STORED, lines_of, viewed
+from tests.support.sample_reports import STORED, lines_of, printed_sections, viewed
 
 REPORT, TIMELINE = viewed(lines_of(STORED / "bench"))
 EARLIER = read_bench(STORED / "bench", simulated=True)
@@ -41,7 +40,7 @@ def outcomes(now, then):
 
 
 def said(report):
-    return " ".join(" ".join(line for line, _ in bench_section.lines(report)).split())
+    return " ".join(" ".join(printed_sections(report, "comparison", "timings")).split())
 
 
 @pytest.mark.parametrize(
@@ -84,7 +83,7 @@ def test_what_only_one_side_has_or_has_at_another_size_is_named():
     now = [measured(1, 1, 1, name="new"), measured(1, 1, 1, name="shrunk", work="small")]
     text = said(beside(now, [measured(9, 9, 9, name="old"), measured(9, 9, 9, name="shrunk")]))
     assert "Only in this run: new." in text and "Only in the earlier run: old." in text
-    assert "different sizes: shrunk." in text and "no timing could be judged" in text
+    assert "different sizes: shrunk." in text and "no timing could be compared" in text
 
 
 def test_what_differs_between_the_machines_is_said():
@@ -127,7 +126,7 @@ def test_the_table_fits_80_columns_and_outside_text_stays_text(compares):
     ]
     report = beside(now, [measured(0.1, 0.1, 0.1, name=name)], file=name, driver=name)
     report = report if compares else replace(report, comparison=None)
-    lines = [line for line, _ in bench_section.lines(report)]
+    lines = printed_sections(report, "comparison", "timings")
     assert max(map(len, lines)) <= 80 and all(line.isprintable() for line in lines)
     assert any("900 s" in line and "1.00 ms" in line and ("SLOWER" in line) == compares for line in lines)
     assert '"few": too few samples for a 99th percentile' in said(report)

@@ -18,7 +18,7 @@ from stressgpu.model.faults import OUT_OF_MEMORY, Fault, Mismatch
 from stressgpu.model.machine import MIB
 from stressgpu.model.repro import HANDLE_TEST_CONV, LeftOut, Target
 from stressgpu.model.trials import Conditions, InjectedFault
-from stressgpu.report.repro_section import sentences
+from stressgpu.report.sections.repro_tries import sentences
 from stressgpu.workloads.network_layers import first_convolution
 from tests.support.event_builders import FINISHED, card, report_of
 
@@ -74,7 +74,7 @@ def test_no_failure_rules_out_three_in_n():
 
 def test_no_failure_gives_the_rate_ruled_out_and_the_way_to_log_the_real_program():
     said = " ".join(sentences(repro(*[tried()] * 20)))
-    assert "Under clean on GPU 0: 0 of 20 tries failed (95% interval 0% to 16.8%)" in said
+    assert "`clean` on GPU 0: 0 of 20 tries failed (failure rate 0% to 16.8%, 95% confidence)" in said
     assert "not reproduced in 20 tries." in said and "more than 13.9% of" in said
     assert "CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=" in said and "--cudnn YOUR_ENVIRONMENT" in said
 
@@ -110,7 +110,7 @@ def test_one_real_fault_takes_the_provoked_label_from_its_row(order):
 def test_a_condition_that_could_not_be_had_is_no_try():
     [row] = (report := repro(tried("contention", problem="there is no room"))).replays
     assert (row.tries, row.interval) == (0, (0, 1))
-    assert sentences(report)[-1] == "Under contention on GPU 0: not run, since there is no room."
+    assert sentences(report)[-1] == "Condition `contention` on GPU 0: not run, because there is no room."
 
 
 def test_a_dry_run_lists_every_case_and_all_that_is_left_out():

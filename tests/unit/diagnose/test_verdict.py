@@ -296,7 +296,7 @@ def test_the_report_names_the_cudnn_files_that_were_mapped():
     files = (CUDNN, "/opt/ours/libcudnn_ops.so.9")
     report = report_of(*(events.LibrariesMapped(version="9.10.2", files=files[:count]) for count in (2, 1)))
     assert (report.cudnn.version, report.cudnn.files, report.warnings) == ("9.10.2", list(files), [])
-    assert "cuDNN 9.10.2 from /opt/ours" in printed(report)
+    assert "cuDNN: 9.10.2 from /opt/ours" in printed(report)
 
 
 def test_a_substituted_cudnn_file_is_a_warning():
@@ -322,7 +322,7 @@ def test_a_pass_claims_only_what_its_checked_calls_rule_out():
 def test_a_gpu_with_a_fault_rules_nothing_out():
     report = report_of(fault())
     assert [gpu.coverage.rules_out_one_in_calls for gpu in report.gpus] == [None, 100]
-    assert "19 chances in 20" not in printed(report)
+    assert "would have been detected" not in printed(report)
 
 
 def test_multiprocessors_that_were_not_reached_are_a_warning():

@@ -229,7 +229,10 @@ def command(tmp_path, monkeypatch, capsys):
 def test_standard_input_is_explained_with_exit_code_0_and_no_folder(command, tmp_path):
     code, out, _ = command("explain", "-", stdin=TEXTS["12-dmesg-new-card.txt"].encode())
     assert (code, list(tmp_path.iterdir())) == (0, [])
-    assert all(words in out for words in ("TITAN V", "HARDWARE", "1. gpu-lost", "2. thermal"))
+    assert all(
+        words in out
+        for words in ("TITAN V", "DIAGNOSIS (hardware)", "1. A GPU that stopped", "(`thermal`, hardware")
+    )
 
 
 def test_the_journal_rebuilds_the_report_and_the_file_is_named_for_the_shell(command, tmp_path):

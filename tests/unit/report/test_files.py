@@ -14,7 +14,7 @@ from tests.support.sample_reports import STORED, every_command, lines_of, viewed
 COMMANDS = list(every_command("words"))
 
 
-def everything(report, timeline):
+def all_outputs(report, timeline):
     files = {name: content.decode() for name, content in render(report, timeline).items()}
     return files | {"terminal": "\n".join(line.plain for line in summary(report, None))}
 
@@ -22,7 +22,7 @@ def everything(report, timeline):
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize("simulated", [True, False])
 def test_every_output_of_a_simulated_run_says_so_and_no_other_does(command, simulated):
-    for name, text in everything(*every_command("words", simulated)[command]).items():
+    for name, text in all_outputs(*every_command("words", simulated)[command]).items():
         mark = '"simulated": true' if name.endswith(".json") else "SIMULATED"
         assert (mark in text) == simulated, name
 
@@ -30,7 +30,7 @@ def test_every_output_of_a_simulated_run_says_so_and_no_other_does(command, simu
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_control_character_from_outside_reaches_a_reader(command):
     codes = "\x1b\x07\x9b\r\b\0\u202e\u2028"
-    for name, text in everything(*every_command(f"a{codes}b")[command]).items():
+    for name, text in all_outputs(*every_command(f"a{codes}b")[command]).items():
         assert name.endswith(".json") or not set(codes) & set(text), name
 
 
@@ -55,8 +55,11 @@ def test_the_timeline_brings_no_outside_text_into_a_masked_report():
 
 def test_each_reproducer_has_its_file():
     report, timeline = every_command("words")["burn"]
-    [reproducer] = report.reproducers
-    assert render(report, timeline)[reproducer.file].decode() == source(reproducer, False, "words")
+    files = render(report, timeline)
+    assert [files[each.file].decode() for each in report.reproducers] == [
+        source(each, False, "words") for each in report.reproducers
+    ]
+    assert len(report.reproducers) == 2
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,7 @@ def test_a_journal_cannot_have_a_file_written_elsewhere(name):
         render(replace(report, reproducers=[replace(report.reproducers[0], file=name)]), timeline)
 
 
-def test_files_are_replaced_whole_and_no_link_is_followed(tmp_path):
+def test_files_are_replaced_atomically_and_no_link_is_followed(tmp_path):
     run, folder, other = every_command("words")["doctor"], tmp_path / "run", tmp_path / "other"
     folder.mkdir()
     other.write_text("mine")
@@ -88,7 +91,7 @@ def test_a_linked_folder_is_refused_and_the_verdict_is_not_lost(tmp_path):
     assert list(other.iterdir()) == []
 
 
-def test_a_file_that_cannot_be_written_is_named_and_leaves_no_draft(tmp_path):
+def test_a_file_that_cannot_be_written_is_named_and_leaves_no_temporary_file(tmp_path):
     (tmp_path / "report.json").mkdir()
     with pytest.raises(UsageError, match=r"cannot write .*report\.json: Is a directory"):
         write_files(*every_command("words")["doctor"], tmp_path)

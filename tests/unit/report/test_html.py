@@ -11,8 +11,9 @@ from markupsafe import escape
 
 from benchmarks.browser import CHROMIUM, chromium
 from stressgpu.model import events
-from stressgpu.report.html import page
+from stressgpu.report import html as html_renderer
 from stressgpu.report.html.plots import plots
+from stressgpu.report.sections import build_document
 from tests.support.event_builders import card
 from tests.support.sample_reports import STORED, built, crash, every_command, lines_of, viewed
 
@@ -20,7 +21,7 @@ HOSTILE = (
     "</title></style></pre></svg>\"'><img src=/stolen onerror=document.title=1><script src=/stolen></script>"
     "<link rel=stylesheet href=/stolen>{{7*7}}&lt;" + "W" * 150
 )
-# A picture that is meant to load shows that a stolen one would have been noticed.
+# The /control image must be fetched, which shows that the test would notice any other fetch.
 HARNESS = """<!doctype html><img src=/control>{frames}<script>
 const shown = [...document.querySelectorAll("iframe")];
 onload = () => document.body.textContent = JSON.stringify(shown.map(frame => {{
@@ -35,6 +36,10 @@ onload = () => document.body.textContent = JSON.stringify(shown.map(frame => {{
 PHONE_PIXELS = 360
 
 
+def page(report, timeline):
+    return html_renderer.page(build_document(report, timeline))
+
+
 def sample(time, gpu="GPU-0", **readings):
     return events.TelemetrySample(gpu=gpu, time=time, **readings)
 
@@ -42,25 +47,28 @@ def sample(time, gpu="GPU-0", **readings):
 def test_the_sections_come_in_the_order_in_which_they_are_needed():
     order = [
         "verdict",
-        "gpus",
         "findings",
         "warnings",
+        "gpus",
+        "checks",
         "experiments",
         "plots",
         "faults",
+        "reproduce",
         "coverage",
         "environment",
+        "send",
     ]
     report, timeline = viewed(lines_of(STORED / "triage"))
     html = page(report, timeline)
     assert re.findall(r'<(?:header|section) id="(\w+)"', html) == order
-    top = unescape(re.sub("<.*?>", "", html[html.index("<header") : html.index("</header>")]))
-    assert "SIMULATED SOFTWARE" in top
+    top = unescape(re.sub("<.*?>", "", html[html.index("<header") : html.index("</section>")]))
+    assert "SIMULATED FAIL (software)" in top
     assert all(finding.next_step.replace("`", "") in top for finding in report.findings)
 
 
 @pytest.mark.parametrize(
-    ("command", "sections"), [("explain", ["facts", "findings"]), ("dry run", ["tries"])]
+    ("command", "sections"), [("explain", ["findings", "facts", "send"]), ("dry run", ["tries"])]
 )
 def test_a_command_that_ran_nothing_shows_no_work(command, sections):
     assert re.findall(r'<section id="(\w+)"', page(*every_command("words")[command])) == sections
@@ -91,14 +99,14 @@ def test_readings_the_limit_workloads_and_faults_are_drawn_in_their_places():
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="no chromium is on PATH")
-def test_in_a_browser_outside_text_stays_text_nothing_is_fetched_and_a_phone_is_wide_enough():
+def test_in_a_browser_outside_text_stays_text_nothing_is_fetched_and_the_page_fits_a_phone():
     runs = every_command(HOSTILE) | {
         "eight": built(
             *(sample(1, f"GPU-{at}", watts=9.0) for at in range(8)),
             gpus=[card(at, name=HOSTILE) for at in range(8)],
         )
     }
-    # Without the policy, which would hide a failure to escape.
+    # The content security policy is removed, because it would hide a failure to escape.
     pages = [re.subn("<meta http-equiv=.Content-Security-Policy.*>", "", page(*run)) for run in runs.values()]
     assert [policies for _, policies in pages] == [1] * len(runs)
     frames = "".join(f'<iframe width={PHONE_PIXELS} srcdoc="{escape(html)}"></iframe>' for html, _ in pages)

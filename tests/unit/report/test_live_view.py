@@ -15,7 +15,7 @@ from tests.support.event_builders import START, card, evidence_of, journal, work
 from tests.support.sample_reports import crash
 
 
-def began(gpu, workload):
+def trial_started(gpu, workload):
     return events.TrialStarted(gpu=gpu, workload=workload, seconds=1, conditions=Conditions())
 
 
@@ -26,18 +26,18 @@ def terminal(**options):
 
 
 def screen(view):
-    """With room to spare, so that the view itself must keep to 80 columns."""
+    """Returns the lines shown on a wide console, so that only the view can limit them to 80 columns."""
     console = Console(file=io.StringIO(), width=200, soft_wrap=True)
     console.print(view.picture())
     return [line.rstrip() for line in console.file.getvalue().splitlines()]
 
 
-def watched(*extra, **options):
+def view_of(*extra, **options):
     evidence = evidence_of(journal(*extra, end=None, **options))
     return ProgressView(terminal(force_terminal=True), evidence), evidence
 
 
-def tried(change, description, **counts):
+def experiment(change, description, **counts):
     return events.ExperimentRan(inquiry=1, change=change, description=description, gpu="GPU-0", **counts)
 
 
@@ -47,13 +47,13 @@ def test_eight_busy_gpus_fit_80_columns_with_nothing_cut():
         event
         for gpu in gpus
         for event in (
-            began(gpu.uuid, "contention"),
+            trial_started(gpu.uuid, "contention"),
             worked(gpu.uuid, "contention", time=5, flops=1234 * 10**12, checked_calls=2_000_000_000),
             events.TelemetrySample(gpu=gpu.uuid, watts=1021.4, celsius=101, sm_mhz=1980),
         )
     ]
     seen = events.FaultSeen(fault=crash(gpu="GPU-7", count=12_345))
-    view, _ = watched(*busy, seen, gpus=gpus, seconds=86_400, simulated=True)
+    view, _ = view_of(*busy, seen, gpus=gpus, seconds=86_400, simulated=True)
     view.show(5)
     bar, heading, *rows, host = lines = screen(view)
     assert max(map(len, lines)) <= 80
@@ -75,18 +75,18 @@ def test_eight_busy_gpus_fit_80_columns_with_nothing_cut():
 
 
 def test_what_a_gpu_does_not_report_is_a_dash():
-    view, _ = watched(events.TelemetrySample(gpu="GPU-0"), gpus=[card(power_limit_watts=None)])
+    view, _ = view_of(events.TelemetrySample(gpu="GPU-0"), gpus=[card(power_limit_watts=None)])
     assert screen(view)[2].split() == ["0", "idle", "300", "-", "-/-", "-", "-", "0"]
 
 
 def test_triage_shows_its_latest_experiments_within_the_screen_and_stops_the_countdown():
-    view, evidence = watched(began("GPU-0", "conv"), gpus=[card(index) for index in range(8)])
+    view, evidence = view_of(trial_started("GPU-0", "conv"), gpus=[card(index) for index in range(8)])
     view.show(10)
-    many = [tried("variable", f"with V{at} unset", subject=str(at), tries=1) for at in range(20)]
-    hostile = tried("copy", "with [red]\x1b[2J\n" + "long " * 30, tries=3, failures=2)
+    many = [experiment("variable", f"with V{at} unset", subject=str(at), tries=1) for at in range(20)]
+    hostile = experiment("copy", "with [red]\x1b[2J\n" + "long " * 30, tries=3, failures=2)
     for event in (
         events.InvestigationStarted(inquiry=1, fault=crash(), controls=1),
-        began("GPU-0", "triage"),
+        trial_started("GPU-0", "triage"),
         *many,
         hostile,
     ):
@@ -96,9 +96,9 @@ def test_triage_shows_its_latest_experiments_within_the_screen_and_stops_the_cou
     assert len(lines) < 24
     assert max(map(len, lines)) <= 80
     assert "Triage of a crash in conv, on GPU 0" in lines
-    assert " ".join(lines[-2].split()) == "could be luck 0 of 1 failed, with V19 unset"
+    assert " ".join(lines[-2].split()) == "may be chance 0 of 1 failed, with V19 unset"
     assert " ".join(lines[-1].split()).startswith("still fails 2 of 3 failed, with [red] [2J long")
-    evidence.add(replace(began("GPU-0", "conv"), time=START))
+    evidence.add(replace(trial_started("GPU-0", "conv"), time=START))
     view.show(45)
     assert "0:45 left" in screen(view)[0]
     view.show(100)
@@ -106,7 +106,7 @@ def test_triage_shows_its_latest_experiments_within_the_screen_and_stops_the_cou
 
 
 def test_repro_shows_its_tries_and_which_failures_were_provoked(monkeypatch):
-    view, evidence = watched(command="repro", seconds=0)
+    view, evidence = view_of(command="repro", seconds=0)
     clean = Replay(
         condition="clean", gpu="GPU-1", tries=9, failures=0, interval=(0, 1), provoked=False, errors=[]
     )
@@ -122,9 +122,9 @@ def test_repro_shows_its_tries_and_which_failures_were_provoked(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [{}, {"force_terminal": True, "_environ": {"TERM": "dumb"}}])
-def test_a_pipe_or_a_dumb_terminal_gets_a_plain_line_now_and_then(kind):
+def test_a_pipe_or_a_dumb_terminal_gets_a_plain_line_at_intervals(kind):
     console = Console(file=io.StringIO(), soft_wrap=True, **{"_environ": {}} | kind)
-    evidence = evidence_of(journal(began("GPU-0", "conv"), end=None, seconds=120, simulated=True))
+    evidence = evidence_of(journal(trial_started("GPU-0", "conv"), end=None, seconds=120, simulated=True))
     view = ProgressView(console, evidence)
     for tick in range(280):
         view.show(tick / 4)

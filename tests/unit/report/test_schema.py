@@ -32,5 +32,5 @@ def test_every_commands_report_is_valid(name):
 
 
 @pytest.mark.parametrize("wrong", [{"verdict": "fine"}, {"gpus": [{}]}, {"cases": [{"op": "conv-forward"}]}])
-def test_a_wrong_report_is_not(wrong):
+def test_a_malformed_report_is_invalid(wrong):
     assert not VALIDATOR.is_valid(json.loads((STORED / "triage" / "report.json").read_bytes()) | wrong)
