@@ -21,7 +21,7 @@ from stressgpu.model.cases import AnyConv, ConvForward, TensorCase
 from stressgpu.ops.registry import operation_for
 from stressgpu.verify.gpu_limits import flops_limit, usable_bytes
 from stressgpu.workloads.conv import heaviest
-from stressgpu.workloads.gemm import product
+from stressgpu.workloads.gemm import large_gemm
 from stressgpu.workloads.network_layers import convolution
 
 _TINY = convolution(ConvForward, "bf16", (1, 16, 8, 8), 16, layout="nhwc", api="graph")
@@ -87,7 +87,7 @@ def _entrants(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator[E
     servers["C++"] = peer_programs.Server(
         [peer_programs.build_plain_loop(gpu.cudnn, gpu.cuda_major, folder)], stack
     )
-    conv, square = fitted(heaviest(device.gpu, "bf16", 1)), product("bf16", 1)
+    conv, square = fitted(heaviest(device.gpu, "bf16", 1)), large_gemm("bf16", 1)
     assert isinstance(conv, AnyConv)
     print(f"conv: {conv.label}\ntiny: {_TINY.label}")
     yield heavy("conv checked", loads.checked(device, conv), conv, 1)
@@ -96,7 +96,7 @@ def _entrants(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator[E
     yield from (heavy(f"conv {name}", server.load(conv), conv) for name, server in servers.items())
     tf32 = fitted(heaviest(device.gpu, "tf32", 1))
     yield heavy("tf32 conv checked", loads.checked(device, tf32), tf32, 1 / 2)
-    for case in map(fitted, (square, product("tf32", 1), product("fp32", 1))):
+    for case in map(fitted, (square, large_gemm("tf32", 1), large_gemm("fp32", 1))):
         yield heavy(f"{case.dtype} product checked", loads.checked(device, case), case)
         if binary and case.dtype != "bf16":
             options = ["-tc"] if case.dtype == "tf32" else []

@@ -18,7 +18,7 @@ from stressgpu.model.machine import MIB, CudnnCopy, Gpu
 from stressgpu.model.trials import DOCTOR, REPRO, TRIAGE, Conditions, Setup, Trial
 from stressgpu.ops.registry import operation_for
 from stressgpu.workloads.doctor import first_calls
-from stressgpu.workloads.gemm import product
+from stressgpu.workloads.gemm import large_gemm
 
 _MAX_VARIABLES = 4
 _MAX_COPIES = 2
@@ -153,7 +153,7 @@ def library_changes(
             yield base.but("engine", "with another algorithm", trial=base.under(other_engine=True))
         yield from _variation(base, "api")
     heavy = replace(
-        base.of(product(case.dtype, case.seed), exact_sizes=False),
+        base.of(large_gemm(case.dtype, case.seed), exact_sizes=False),
         conditions=base.under(input_seed=None, must_fit=False, as_a_program=False).conditions,
     )
     yield base.but("no-cudnn", "with a heavy cuBLAS matrix multiplication instead of cuDNN", trial=heavy)
@@ -178,7 +178,7 @@ def load_changes(base: ExperimentPlan, fault: Fault) -> Iterator[ExperimentPlan]
 def company_work(base: ExperimentPlan, dtype: DType) -> Trial:
     """Returns the trial that keeps the other GPUs under load during an experiment."""
     how = base.trial.conditions
-    case = product(dtype, base.trial.cases[0].seed)
+    case = large_gemm(dtype, base.trial.cases[0].seed)
     return Trial(workload=TRIAGE, cases=(case,), conditions=Conditions(period=how.period, setup=how.setup))
 
 

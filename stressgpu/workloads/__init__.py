@@ -1,4 +1,4 @@
-"""Workloads: which cases to run, and in what rhythm. To add one, write a file and list it here."""
+"""The list of workloads. A workload chooses cases and their conditions. To add one, list its file here."""
 
 from stressgpu.workloads import (
     contention,
@@ -17,7 +17,7 @@ from stressgpu.workloads import (
 )
 from stressgpu.workloads.base import Workload
 
-# In the order of a round. Memory is read back after the hot phases, and before the worker is replaced.
+# In the order of a round. `memory` comes after the heavy workloads, and before those that replace the worker.
 GPU_WORKLOADS: tuple[Workload, ...] = (
     conv.WORKLOAD,
     rnn.WORKLOAD,

@@ -1,4 +1,4 @@
-"""What a workload is told, and what it gives back."""
+"""The interface of a workload: it takes settings, and returns trials."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from stressgpu.model.trials import Trial
 
 
 def highest_power_dtype(gpu: Gpu) -> DType:
-    """The type that draws the most power."""
+    """Returns the data type in which the GPU draws the most power."""
     if gpu.capability >= FORMATS["bf16"].since_capability:
         return "bf16"
     return "fp16" if gpu.capability >= 70 else "fp32"
@@ -17,7 +17,7 @@ def highest_power_dtype(gpu: Gpu) -> DType:
 
 @dataclass(frozen=True)
 class WorkloadSettings:
-    """One workload's turn in one round. The seed is the same on every GPU, so that twins do the same work."""
+    """The settings of one workload in one round. All GPUs get the same seed, and so the same work."""
 
     gpu_or_host: Gpu | None
     seconds: float
@@ -39,7 +39,7 @@ class WorkloadSettings:
 
 
 class DoesNotApplyError(Exception):
-    """This machine could never run the workload, so a pass may go without it."""
+    """This machine can never run the workload, so the run can pass without it."""
 
 
 Planner = Callable[[WorkloadSettings], Iterable[Trial]]
@@ -48,6 +48,6 @@ Planner = Callable[[WorkloadSettings], Iterable[Trial]]
 @dataclass(frozen=True)
 class Workload:
     name: str
-    weight: float  # its share of the time, against the others that run
+    weight: float  # its share of the time, relative to the other selected workloads
     trials: Planner
     opening: Planner = lambda _: ()  # trials for the very start of a round

@@ -1,4 +1,4 @@
-"""What `bench` times. Reports are compared by these names, so a name stays with its case."""
+"""The cases that `bench` times. Reports are compared by these names, so a name must keep its case."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -28,8 +28,8 @@ _SECONDS: dict[Section, float] = {"set-up": 0.08, "conv": 0.03, "rnn": 0.15, "ra
 _LAUNCHES: dict[Section, int] = {"set-up": 1, "conv": 9, "rnn": 1, "rate": 256}
 _RESNET: dict[str, Any] = {"input": (64, 256, 14, 14), "filters": 256}
 _OTHER_LAYERS: dict[str, dict[str, Any]] = {
-    "resnet-7x7": {"input": (32, 3, 224, 224), "filters": 64, "taps": 7, "stride": 2},
-    "resnet-1x1": {"input": (64, 1024, 14, 14), "filters": 256, "taps": 1},
+    "resnet-7x7": {"input": (32, 3, 224, 224), "filters": 64, "kernel_size": 7, "stride": 2},
+    "resnet-1x1": {"input": (64, 1024, 14, 14), "filters": 256, "kernel_size": 1},
     "vgg-3x3": {"input": (32, 256, 56, 56), "filters": 256},
     "mobilenet-3x3": {"input": (64, 192, 28, 28), "filters": 192, "groups": 192},
     "unet-3x3x3": {"input": (2, 64, 32, 32, 32), "filters": 64},
@@ -60,7 +60,7 @@ def _trial(case: TensorCase, section: Section, clock: Clock, names: dict[str, st
 
 
 def _set_up() -> Iterator[Trial]:
-    """In this order, in a fresh process: cuDNN caches what it has loaded, and what it has worked out."""
+    """Yields the set-up measurements. cuDNN has caches, so they run in this order in a new process."""
     names = {
         "first handle": "handle, first",
         "first query": "legacy heuristics, first",
@@ -70,7 +70,7 @@ def _set_up() -> Iterator[Trial]:
     yield _trial(first_convolution(0), "set-up", "host", names)
     yield _trial(first_convolution(0, "handle"), "set-up", "host", {"handle": "handle, later"})
     yield _trial(first_convolution(0, "descriptors"), "set-up", "host", {"set-up": "legacy descriptors"})
-    # Of another shape, since the legacy calls build plans too.
+    # This needs another shape, since the legacy calls build plans too.
     new_shape = convolution(ConvForward, "fp16", (32, 128, 28, 28), 128, layout="nhwc", api="graph")
     names = {
         "first query": "graph heuristics, new shape",
@@ -106,7 +106,7 @@ def _convolutions() -> Iterator[Trial]:
 
 
 def _recurrent() -> Iterator[Trial]:
-    """A text recogniser's, which is small enough for the CPU to anchor in every pass."""
+    """Yields a text recogniser's RNNs, which are small enough for the CPU to check in every pass."""
     for cell in ("lstm", "gru"):
         for dtype in ("fp16", "fp32"):
             case = RnnCase(dtype=dtype, cell=cell, input_size=256, hidden_size=256, lengths=(26,) * 32)
@@ -122,17 +122,19 @@ def call_rates(processes: int) -> Iterator[Trial]:
         yield replace(trial, conditions=Conditions(processes=processes))
 
 
-def process_counts(most: int) -> list[int]:
-    """Beyond one, by doubling."""
-    return sorted({min(2**power, most) for power in range(1, most.bit_length() + 1)} - {1})
+def process_counts(maximum: int) -> list[int]:
+    """Returns 2, 4, 8 and so on, and finally `maximum`."""
+    return sorted({min(2**power, maximum) for power in range(1, maximum.bit_length() + 1)} - {1})
 
 
 def one_process() -> Iterator[Trial]:
     yield from (*_set_up(), *_convolutions(), *_recurrent(), *call_rates(1))
 
 
-def for_pass(trial: Trial, seed: int, number: int, haste: float) -> Trial:
-    """With that pass's inputs, and `haste` times its usual seconds."""
+def for_pass(trial: Trial, seed: int, number: int, time_scale: float) -> Trial:
+    """Returns the trial with the inputs of pass `number`, and with its time multiplied by `time_scale`."""
     assert trial.timing is not None
     cases = tuple(replace(case, seed=derive(seed, number, case.label)) for case in trial.cases)
-    return replace(trial, cases=cases, timing=replace(trial.timing, seconds=haste * trial.timing.seconds))
+    return replace(
+        trial, cases=cases, timing=replace(trial.timing, seconds=time_scale * trial.timing.seconds)
+    )

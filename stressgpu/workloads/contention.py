@@ -1,4 +1,4 @@
-"""Several processes on one GPU, each at a different point in the same mix."""
+"""The `contention` workload: several processes share one GPU, and each starts at a different case."""
 
 from collections.abc import Iterator
 
@@ -8,12 +8,12 @@ from stressgpu.workloads.base import DoesNotApplyError, Workload, WorkloadSettin
 from stressgpu.workloads.network_layers import convolution, first_convolution, first_lstm
 
 
-def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
-    if setting.gpu.exclusive:
+def _trials(settings: WorkloadSettings) -> Iterator[Trial]:
+    if settings.gpu.exclusive:
         raise DoesNotApplyError("the GPU's compute mode allows one process at a time")
-    if setting.processes < 2:
-        raise DoesNotApplyError("--procs 1 leaves no process to contend with")
-    seed, dtype = setting.seed, setting.highest_power_dtype
+    if settings.processes < 2:
+        raise DoesNotApplyError("it needs at least two processes, and --procs is 1")
+    seed, dtype = settings.seed, settings.highest_power_dtype
     cases = (
         convolution(ConvForward, dtype, (32, 512, 28, 28), 512, layout="nhwc", api="graph", seed=seed),
         first_lstm(seed, "descriptors"),
@@ -21,8 +21,8 @@ def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
         first_convolution(seed, "handle"),
         DropoutCase(dtype="fp32", elements=2**18, rate=0.5, seed=seed),
     )
-    conditions = Conditions(processes=setting.processes)
-    yield Trial(workload="contention", cases=cases, seconds=setting.seconds, conditions=conditions)
+    conditions = Conditions(processes=settings.processes)
+    yield Trial(workload="contention", cases=cases, seconds=settings.seconds, conditions=conditions)
 
 
 WORKLOAD = Workload("contention", 8, _trials)

@@ -1,4 +1,4 @@
-"""Each kind of unit, on every multiprocessor."""
+"""The `cores` workload: tests each kind of arithmetic unit on every SM."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -8,9 +8,9 @@ from stressgpu.model.trials import Trial
 from stressgpu.workloads.base import Workload, WorkloadSettings
 
 
-def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
-    cases = tuple(CoresCase(unit=unit, seed=setting.seed) for unit in get_args(Unit))
-    yield Trial(workload="cores", cases=cases, seconds=setting.seconds)
+def _trials(settings: WorkloadSettings) -> Iterator[Trial]:
+    cases = tuple(CoresCase(unit=unit, seed=settings.seed) for unit in get_args(Unit))
+    yield Trial(workload="cores", cases=cases, seconds=settings.seconds)
 
 
 WORKLOAD = Workload("cores", 4, _trials)

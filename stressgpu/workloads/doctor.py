@@ -1,4 +1,4 @@
-"""The first things that a user's program asks of cuDNN. They are tiny, so they fit wherever a handle does."""
+"""The cases that `doctor` runs: a program's first cuDNN calls, small enough to fit wherever a handle does."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""Threads that each make, use and destroy a handle and its descriptors for every call."""
+"""The `handles` workload: threads that create, use and destroy a handle and descriptors for every call."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,8 @@ from stressgpu.workloads.base import Workload, WorkloadSettings
 from stressgpu.workloads.network_layers import convolution, first_convolution, first_lstm
 
 
-def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
-    seed = setting.seed
+def _trials(settings: WorkloadSettings) -> Iterator[Trial]:
+    seed = settings.seed
     cases = (
         first_convolution(seed, "handle"),
         first_lstm(seed, "handle"),
@@ -19,7 +19,7 @@ def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
         ),
     )
     yield Trial(
-        workload="handles", cases=cases, seconds=setting.seconds, conditions=Conditions(threads=len(cases))
+        workload="handles", cases=cases, seconds=settings.seconds, conditions=Conditions(threads=len(cases))
     )
 
 

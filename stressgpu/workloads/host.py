@@ -1,4 +1,4 @@
-"""Each CPU core in turn, then RAM. One process does it all, so the GPU workers keep their cores."""
+"""The `host` workload: tests RAM and each CPU core. It uses one process, to leave cores for GPU workers."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,9 @@ from stressgpu.model.trials import Trial
 from stressgpu.workloads.base import Workload, WorkloadSettings
 
 
-def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
-    cases = (RamCase(bytes=setting.ram_bytes, seed=setting.seed), CpuCase(seed=setting.seed))
-    yield Trial(workload="host", cases=cases, seconds=setting.seconds)
+def _trials(settings: WorkloadSettings) -> Iterator[Trial]:
+    cases = (RamCase(bytes=settings.ram_bytes, seed=settings.seed), CpuCase(seed=settings.seed))
+    yield Trial(workload="host", cases=cases, seconds=settings.seconds)
 
 
 WORKLOAD = Workload("host", 1, _trials)

@@ -1,4 +1,4 @@
-"""A region that sits through the round's hot phases, then pattern tests of nearly all free memory."""
+"""The `memory` workload: a retention test during the other workloads, then pattern tests of free memory."""
 
 from collections.abc import Iterator
 
@@ -7,15 +7,15 @@ from stressgpu.model.trials import Trial
 from stressgpu.workloads.base import Workload, WorkloadSettings
 
 
-def _opening(setting: WorkloadSettings) -> Iterator[Trial]:
+def _opening(settings: WorkloadSettings) -> Iterator[Trial]:
     yield Trial(
-        workload="memory", cases=(MemoryCase(step="retain", share=setting.memory_share, seed=setting.seed),)
+        workload="memory", cases=(MemoryCase(step="retain", share=settings.memory_share, seed=settings.seed),)
     )
 
 
-def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
-    case = MemoryCase(step="sweep", share=setting.memory_share, seed=setting.seed)
-    yield Trial(workload="memory", cases=(case,), seconds=setting.seconds)
+def _trials(settings: WorkloadSettings) -> Iterator[Trial]:
+    case = MemoryCase(step="sweep", share=settings.memory_share, seed=settings.seed)
+    yield Trial(workload="memory", cases=(case,), seconds=settings.seconds)
 
 
 WORKLOAD = Workload("memory", 9, _trials, _opening)

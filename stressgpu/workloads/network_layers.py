@@ -1,4 +1,4 @@
-"""Short ways to write the layers that real networks have."""
+"""Functions that build the cases for typical layers of real networks."""
 
 from typing import Any
 
@@ -14,19 +14,19 @@ def convolution(
     dtype: DType,
     input: tuple[int, ...],
     filters: int,
-    taps: int = 3,
+    kernel_size: int = 3,
     stride: int = 1,
     dilation: int = 1,
     groups: int = 1,
     **rest: Any,
 ) -> AnyConv:
-    """The same along every spatial axis, and padded to keep its size."""
+    """Returns a convolution with the same parameters along every spatial axis, and "same" padding."""
     axes = len(input) - 2
     return direction(
         dtype=dtype,
         input=input,
-        filter=(filters, input[1] // groups, *(taps,) * axes),
-        padding=(dilation * (taps // 2),) * axes,
+        filter=(filters, input[1] // groups, *(kernel_size,) * axes),
+        padding=(dilation * (kernel_size // 2),) * axes,
         stride=(stride,) * axes,
         dilation=(dilation,) * axes,
         groups=groups,
@@ -35,11 +35,12 @@ def convolution(
 
 
 def ragged(batch: int, steps: int) -> tuple[int, ...]:
+    """Returns sequence lengths that fall evenly from `steps` to about a quarter of it."""
     return tuple(steps - sequence * steps * 3 // (4 * batch) for sequence in range(batch))
 
 
 def first_convolution(seed: int, rebuild: Rebuild = "nothing") -> AnyConv:
-    """An early layer of a text recogniser, whose images are 32 pixels high."""
+    """Returns an early layer of a text recogniser, whose images are 32 pixels high."""
     return convolution(ConvForward, "fp32", (16, 32, 32, 100), 64, seed=seed, rebuild=rebuild)
 
 

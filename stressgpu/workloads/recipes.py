@@ -1,4 +1,4 @@
-"""The calls behind five well-known reports, at sizes typical of their networks."""
+"""The recipes of `repro`: the cuDNN calls of five well-known bug reports, at typical sizes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,32 +22,37 @@ _BATCH = 64
 class Recipe:
     symptom: str
     cases: tuple[ListedCase, ...]
-    conditions: str  # worth trying it under
-    kills: bool = False  # every other process is killed with calls in flight
+    conditions: str  # the values of `--under` to suggest
+    kills: bool = False  # every second process is killed with calls in flight
 
 
 def _layer(
     shape: tuple[int, ...],
     filters: int,
     direction: type[AnyConv] = ConvForward,
-    taps: int = 3,
+    kernel_size: int = 3,
     stride: int = 1,
 ) -> AnyConv:
-    """As a framework calls it: with new descriptors each time."""
-    return convolution(direction, "fp32", shape, filters, taps, stride, rebuild="descriptors")
+    """Returns a convolution that creates new descriptors for each call, as a framework does."""
+    return convolution(direction, "fp32", shape, filters, kernel_size, stride, rebuild="descriptors")
 
 
 def _lstm(
-    inward: int, hidden: int, steps: int, layers: int = 1, dropout: float = 0.0, both_ways: bool = False
+    input_size: int,
+    hidden: int,
+    steps: int,
+    layers: int = 1,
+    dropout: float = 0.0,
+    bidirectional: bool = False,
 ) -> RnnCase:
     return RnnCase(
         dtype="fp32",
         cell="lstm",
-        input_size=inward,
+        input_size=input_size,
         hidden_size=hidden,
         lengths=(steps,) * _BATCH,
         layers=layers,
-        bidirectional=both_ways,
+        bidirectional=bidirectional,
         dropout=dropout,
         rebuild="descriptors",
     )
@@ -57,11 +62,11 @@ def _text_recogniser() -> Iterator[ListedCase]:
     layers = ((1, 32, 100, 64), (64, 16, 50, 128), (128, 8, 25, 256), (256, 8, 25, 256), (256, 4, 26, 512))
     for *image, filters in (*layers, (512, 4, 26, 512)):
         yield _layer((_BATCH, *image), filters)
-    for inward in (512, 256):
-        yield _lstm(inward, 256, steps=26, both_ways=True)
+    for input_size in (512, 256):
+        yield _lstm(input_size, 256, steps=26, bidirectional=True)
 
 
-def _scan_network() -> Iterator[ListedCase]:
+def _ct_scan_network() -> Iterator[ListedCase]:
     cube = (128, 128, 128)
     yield _layer((1, 1, *cube), 24)
     for direction in (ConvForward, ConvBackwardData, ConvBackwardFilter):
@@ -85,7 +90,7 @@ RECIPES = {
     ),
     "conv3d": Recipe(
         "INTERNAL_ERROR in the first 3-D convolution of a CT-scan network",
-        tuple(_scan_network()),
+        tuple(_ct_scan_network()),
         "clean,cold-cache",
     ),
     "lstm-dropout": Recipe(
@@ -94,13 +99,13 @@ RECIPES = {
         "clean,no-kernel-image",
     ),
     "awd-lstm": Recipe(
-        "EXECUTION_FAILED now and then, in training a 400-1152-1152-400 LSTM with dropout",
+        "EXECUTION_FAILED intermittently, while training a 400-1152-1152-400 LSTM with dropout",
         tuple(_language_model()),
         "clean,contention,hot",
     ),
     "create-handle": Recipe(
         "INTERNAL_ERROR from cudnnCreate, before a ResNet-50's first convolution",
-        (HandleCase(), _layer((32, 3, 224, 224), 64, taps=7, stride=2)),
+        (HandleCase(), _layer((32, 3, 224, 224), 64, kernel_size=7, stride=2)),
         "clean,memory-held,fork",
     ),
 }

@@ -1,4 +1,4 @@
-"""One fresh process after another, each through its first handle, convolution and LSTM."""
+"""The `relaunch` workload: starts one new process after another, and each makes its first cuDNN calls."""
 
 from collections.abc import Iterator
 
@@ -7,10 +7,10 @@ from stressgpu.workloads.base import Workload, WorkloadSettings
 from stressgpu.workloads.network_layers import first_convolution, first_lstm
 
 
-def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
-    cases = (first_convolution(setting.seed), first_lstm(setting.seed))
+def _trials(settings: WorkloadSettings) -> Iterator[Trial]:
+    cases = (first_convolution(settings.seed), first_lstm(settings.seed))
     yield Trial(
-        workload="relaunch", cases=cases, seconds=setting.seconds, conditions=Conditions(relaunch=True)
+        workload="relaunch", cases=cases, seconds=settings.seconds, conditions=Conditions(relaunch=True)
     )
 
 

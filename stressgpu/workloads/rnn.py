@@ -1,4 +1,4 @@
-"""Training steps of stacked LSTMs and GRUs. They are small enough for the CPU to anchor every output."""
+"""The `rnn` workload: training steps of LSTMs and GRUs, small enough for the CPU to compute every output."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -12,9 +12,9 @@ from stressgpu.workloads.network_layers import FLOAT_TYPES, ragged
 _CELLS: tuple[Literal["lstm", "gru"], ...] = ("lstm", "gru")
 
 
-def _cases(setting: WorkloadSettings) -> Iterator[RnnCase]:
+def _cases(settings: WorkloadSettings) -> Iterator[RnnCase]:
     for number, dtype in enumerate((*FLOAT_TYPES, "fp32")):
-        turn = number + setting.round
+        turn = number + settings.round
         yield RnnCase(
             dtype=dtype,
             cell=_CELLS[turn % 2],
@@ -25,12 +25,12 @@ def _cases(setting: WorkloadSettings) -> Iterator[RnnCase]:
             bidirectional=turn % 4 in (1, 2),
             dropout=0.3,
             rebuild="descriptors" if turn % 6 >= 3 else "nothing",
-            seed=derive(setting.seed, number),
+            seed=derive(settings.seed, number),
         )
 
 
-def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
-    yield Trial(workload="rnn", cases=tuple(_cases(setting)), seconds=setting.seconds)
+def _trials(settings: WorkloadSettings) -> Iterator[Trial]:
+    yield Trial(workload="rnn", cases=tuple(_cases(settings)), seconds=settings.seconds)
 
 
 WORKLOAD = Workload("rnn", 6, _trials)

@@ -1,4 +1,7 @@
-"""Seeded random convolutions and RNNs. Asked for by name, it hunts for library bugs."""
+"""The `shapes` workload: seeded random convolutions and RNNs.
+
+When the user selects it by name, it searches for library bugs, with unusual sizes and on every engine.
+"""
 
 import math
 import random
@@ -9,77 +12,79 @@ from stressgpu.model.trials import Conditions, Trial
 from stressgpu.workloads.base import Workload, WorkloadSettings
 from stressgpu.workloads.network_layers import DIRECTIONS, FLOAT_TYPES, convolution
 
-_CASES_PER_SECOND = 60  # more than any GPU gets through
-_MOST_CASES = 4000
+_CASES_PER_SECOND = 60  # more than any GPU can run
+_MAX_CASES = 4000
 _LARGE_EVERY = 12
 
 
-def _convolution(draw: random.Random, odd: bool) -> AnyConv:
+def _convolution(rng: random.Random, unusual: bool) -> AnyConv:
     def channels() -> int:
-        return draw.randint(1, 67) if odd else draw.choice((8, 16, 32, 64, 96, 128))
+        return rng.randint(1, 67) if unusual else rng.choice((8, 16, 32, 64, 96, 128))
 
-    axes, groups = draw.choice((2, 2, 2, 3)), draw.choice((1, 1, 1, 2, 4))
-    taps = tuple(draw.choice((1, 2, 3, 4, 5, 7) if odd and axes == 2 else (1, 3, 3, 5)) for _ in range(axes))
-    dilation = tuple(draw.choice((1, 1, 1, 2)) for _ in range(axes))
-    reach = [gap * (size - 1) + 1 for size, gap in zip(taps, dilation, strict=True)]
-    space = (least + draw.randint(1, 56 if axes == 2 else 14) for least in reach)
-    inward = channels()
-    return draw.choice(DIRECTIONS)(
-        dtype=draw.choice(FLOAT_TYPES),
-        input=(draw.randint(1, 16), groups * inward, *space),
-        filter=(groups * channels(), inward, *taps),
-        padding=tuple(draw.randint(0, least // 2) for least in reach),
-        stride=tuple(draw.choice((1, 1, 2, 3) if odd else (1, 1, 2)) for _ in range(axes)),
+    axes, groups = rng.choice((2, 2, 2, 3)), rng.choice((1, 1, 1, 2, 4))
+    kernel_size = tuple(
+        rng.choice((1, 2, 3, 4, 5, 7) if unusual and axes == 2 else (1, 3, 3, 5)) for _ in range(axes)
+    )
+    dilation = tuple(rng.choice((1, 1, 1, 2)) for _ in range(axes))
+    spans = [step * (size - 1) + 1 for size, step in zip(kernel_size, dilation, strict=True)]
+    spatial = (span + rng.randint(1, 56 if axes == 2 else 14) for span in spans)
+    in_channels = channels()
+    return rng.choice(DIRECTIONS)(
+        dtype=rng.choice(FLOAT_TYPES),
+        input=(rng.randint(1, 16), groups * in_channels, *spatial),
+        filter=(groups * channels(), in_channels, *kernel_size),
+        padding=tuple(rng.randint(0, span // 2) for span in spans),
+        stride=tuple(rng.choice((1, 1, 2, 3) if unusual else (1, 1, 2)) for _ in range(axes)),
         dilation=dilation,
         groups=groups,
-        layout=draw.choice(("nchw", "nhwc")),
-        api=draw.choice(("legacy", "graph")),
-        seed=draw.getrandbits(48),
+        layout=rng.choice(("nchw", "nhwc")),
+        api=rng.choice(("legacy", "graph")),
+        seed=rng.getrandbits(48),
     )
 
 
-def _very_large(draw: random.Random) -> AnyConv:
-    """Around 2**31 elements, where 32-bit offsets overflow."""
-    channels, height, width = draw.choice((8, 16, 32)), draw.randint(500, 1300), draw.randint(500, 1300)
-    depth = math.ceil(2**31 * draw.uniform(0.6, 1.2) / (channels * height * width))
-    input = (1, channels, depth, height, width) if draw.random() < 0.5 else (depth, channels, height, width)
-    layout, api = draw.choice(("nchw", "nhwc")), draw.choice(("legacy", "graph"))
-    dtype = draw.choice(FLOAT_TYPES[:2])
-    return convolution(ConvForward, dtype, input, channels, layout=layout, api=api, seed=draw.getrandbits(48))
+def _very_large(rng: random.Random) -> AnyConv:
+    """Returns a case of around 2**31 elements, where 32-bit offsets overflow."""
+    channels, height, width = rng.choice((8, 16, 32)), rng.randint(500, 1300), rng.randint(500, 1300)
+    depth = math.ceil(2**31 * rng.uniform(0.6, 1.2) / (channels * height * width))
+    input = (1, channels, depth, height, width) if rng.random() < 0.5 else (depth, channels, height, width)
+    layout, api = rng.choice(("nchw", "nhwc")), rng.choice(("legacy", "graph"))
+    dtype = rng.choice(FLOAT_TYPES[:2])
+    return convolution(ConvForward, dtype, input, channels, layout=layout, api=api, seed=rng.getrandbits(48))
 
 
-def _rnn(draw: random.Random, odd: bool) -> RnnCase:
+def _rnn(rng: random.Random, unusual: bool) -> RnnCase:
     def size() -> int:
-        return draw.randint(1, 130) if odd else draw.choice((16, 32, 64, 128))
+        return rng.randint(1, 130) if unusual else rng.choice((16, 32, 64, 128))
 
-    lengths = (draw.randint(1, 16) for _ in range(draw.randint(1, 16)))
+    lengths = (rng.randint(1, 16) for _ in range(rng.randint(1, 16)))
     return RnnCase(
-        dtype=draw.choice(FLOAT_TYPES),
-        cell=draw.choice(("lstm", "gru")),
+        dtype=rng.choice(FLOAT_TYPES),
+        cell=rng.choice(("lstm", "gru")),
         input_size=size(),
         hidden_size=size(),
         lengths=tuple(sorted(lengths, reverse=True)),
-        layers=draw.randint(1, 3),
-        bidirectional=draw.random() < 0.5,
-        seed=draw.getrandbits(48),
+        layers=rng.randint(1, 3),
+        bidirectional=rng.random() < 0.5,
+        seed=rng.getrandbits(48),
     )
 
 
-def _cases(setting: WorkloadSettings) -> Iterator[TensorCase]:
-    draw, hunting = random.Random(setting.seed), setting.named
-    for number in range(1, min(_MOST_CASES, 8 + round(_CASES_PER_SECOND * setting.seconds))):
-        odd = hunting and draw.random() < 0.7
-        if hunting and number % _LARGE_EVERY == _LARGE_EVERY - 1:
-            yield _very_large(draw)
+def _cases(settings: WorkloadSettings) -> Iterator[TensorCase]:
+    rng, searching = random.Random(settings.seed), settings.named
+    for number in range(1, min(_MAX_CASES, 8 + round(_CASES_PER_SECOND * settings.seconds))):
+        unusual = searching and rng.random() < 0.7
+        if searching and number % _LARGE_EVERY == _LARGE_EVERY - 1:
+            yield _very_large(rng)
         else:
-            yield _rnn(draw, odd) if number % 4 == 0 else _convolution(draw, odd)
+            yield _rnn(rng, unusual) if number % 4 == 0 else _convolution(rng, unusual)
 
 
-def _trials(setting: WorkloadSettings) -> Iterator[Trial]:
-    conditions = Conditions(every_engine=setting.named)
-    cases = tuple(_cases(setting))
+def _trials(settings: WorkloadSettings) -> Iterator[Trial]:
+    conditions = Conditions(every_engine=settings.named)
+    cases = tuple(_cases(settings))
     yield Trial(
-        workload="shapes", cases=cases, seconds=setting.seconds, conditions=conditions, open_ended=True
+        workload="shapes", cases=cases, seconds=settings.seconds, conditions=conditions, open_ended=True
     )
 
 

@@ -188,7 +188,7 @@ def short_round(gpu, seed):
         "conv": conv.heaviest(gpu, "bf16", seed),
         "rnn": first_lstm(seed),
         "cores": CoresCase(unit="fp32", seed=seed),
-        "gemm": gemm.product("bf16", seed),
+        "gemm": gemm.large_gemm("bf16", seed),
     }
     return [Trial(workload=name, cases=(case,), seconds=15.0) for name, case in work.items()]
 

@@ -37,13 +37,13 @@ REBUILDS = ["nothing", "descriptors", "handle"]
 def convolution(draw):
     axes, groups, dtype = draw.choice([2, 3]), draw.choice([1, 1, 2, 3]), draw.choice([*FLOATS, "int8"])
     kind = draw.choice([ConvForward, ConvBackwardData, ConvBackwardFilter])
-    taps, padding, stride, dilation = (
+    kernel_size, padding, stride, dilation = (
         tuple(draw.randint(least, most) for _ in range(axes))
         for least, most in [(1, 3), (0, 2), (1, 3), (1, 2)]
     )
     sizes = (
         max(1, d * (t - 1) + 1 - 2 * p) + draw.randint(0, 6)
-        for t, p, d in zip(taps, padding, dilation, strict=True)
+        for t, p, d in zip(kernel_size, padding, dilation, strict=True)
     )
     inward, outward = (draw.choice([1, 2, 3, 5, 24]) for _ in range(2))
     api = draw.choice(["legacy", "graph"])
@@ -57,7 +57,7 @@ def convolution(draw):
     return kind(
         dtype=dtype,
         input=(draw.randint(1, 3), groups * inward, *sizes),
-        filter=(groups * outward, inward, *taps),
+        filter=(groups * outward, inward, *kernel_size),
         padding=padding,
         stride=stride,
         dilation=dilation,

@@ -13,7 +13,7 @@ from stressgpu.run.trial_outcome import TrialOutcome
 from stressgpu.triage.replay.provoked_faults import OWN_KERNEL_LAUNCH
 from stressgpu.triage.replay.size_limits import needed_bytes
 from stressgpu.workloads.base import highest_power_dtype
-from stressgpu.workloads.gemm import product
+from stressgpu.workloads.gemm import large_gemm
 
 _SHARING_PROCESSES = 4
 _HEATING_SECONDS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
@@ -174,7 +174,7 @@ class _Hot(Condition):
 
     def warm_up_trials(self) -> Iterator[Trial]:
         """Yields heavy checked work until the temperature stops rising, or is near that of the first try."""
-        heater = product(highest_power_dtype(self.required_gpu), self.trial.cases[0].seed)
+        heater = large_gemm(highest_power_dtype(self.required_gpu), self.trial.cases[0].seed)
         conditions = replace(self.trial.conditions, must_fit=False)
         heating = replace(self.trial, cases=(heater,), conditions=conditions, exact_sizes=False)
         for seconds in _HEATING_SECONDS:

@@ -76,9 +76,9 @@ def test_rnns_and_dropouts(case, is_failing, expected):
     st.randoms(use_true_random=False),
 )
 def test_every_candidate_is_a_possible_convolution_and_a_smaller_one(sizes, how, draw):
-    (batch, channels, *space), (taps, stride, dilation, groups) = sizes, how
+    (batch, channels, *space), (kernel_size, stride, dilation, groups) = sizes, how
     shape = (batch, channels * groups, *space)
-    case = convolution(ConvBackwardData, "fp32", shape, 5 * groups, taps, stride, dilation, groups)
+    case = convolution(ConvBackwardData, "fp32", shape, 5 * groups, kernel_size, stride, dilation, groups)
     for each in shrunk(case, lambda _: draw.random() < 0.4)[1]:
         assert min(each.output) >= 1 and each.flops <= case.flops and each != case
         assert each.input[1] == each.filter[1] * each.groups and each.filter[0] % each.groups == 0
