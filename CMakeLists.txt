@@ -6,7 +6,7 @@ option(STRESSGPU_WERROR "Treat warnings as errors" OFF)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
-# NVIDIA's wheels come first; a CUDA toolkit supplies whatever they lack.
+# Look for each header in NVIDIA's wheels first, and then in a CUDA toolkit.
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import sys; print(';'.join(p + '/nvidia' for p in sys.path if p), end='')"
   OUTPUT_VARIABLE wheel_roots COMMAND_ERROR_IS_FATAL ANY)
@@ -20,7 +20,8 @@ foreach(header cudnn.h cuda_runtime_api.h crt/host_defines.h)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS csrc/*.cpp)
-# The bindings take as long to compile as all the rest, and hold no hot loop. So they start first, at -O1.
+# The bindings take as long to compile as all other files together, and contain no tight loop.
+# So they are compiled first, with -O1.
 set(bindings ${CMAKE_CURRENT_SOURCE_DIR}/csrc/module.cpp)
 list(REMOVE_ITEM sources ${bindings})
 set_source_files_properties(${bindings} PROPERTIES COMPILE_OPTIONS -O1)

@@ -7,9 +7,9 @@
 
 namespace stressgpu {
 
-class Node : public BackendDescriptor {
+class GraphNode : public BackendDescriptor {
  public:
-  Node(std::shared_ptr<Scope> scope, cudnnBackendDescriptorType_t type)
+  GraphNode(std::shared_ptr<Scope> scope, cudnnBackendDescriptorType_t type)
       : BackendDescriptor(std::move(scope), type) {}
 
   void set_raw(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t count,
@@ -21,7 +21,7 @@ class Node : public BackendDescriptor {
     set_raw(name, type, 1, &value);
   }
   void set(cudnnBackendAttributeName_t name, int64_t value) const { set(name, CUDNN_TYPE_INT64, value); }
-  void set(cudnnBackendAttributeName_t name, const Node& node) const {
+  void set(cudnnBackendAttributeName_t name, const GraphNode& node) const {
     set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, node.get());
   }
   template <typename Integer>
@@ -46,10 +46,10 @@ class Node : public BackendDescriptor {
     return value;
   }
 
-  // cuDNN fills in descriptors that the caller has created.
-  std::vector<Node> children(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type,
-                             size_t capacity) const {
-    std::vector<Node> nodes;
+  // Reads an attribute whose values are descriptors. cuDNN requires the caller to create them first.
+  std::vector<GraphNode> children(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type,
+                                  size_t capacity) const {
+    std::vector<GraphNode> nodes;
     std::vector<cudnnBackendDescriptor_t> raw;
     while (nodes.size() < capacity) raw.push_back(nodes.emplace_back(scope(), type).get());
     const size_t count = capacity ? read(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, capacity, raw.data()) : 0;

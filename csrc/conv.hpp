@@ -1,4 +1,4 @@
-// A convolution, and the ways cuDNN offers to run it.
+// Describes a convolution, and lists the algorithms and engines that can run it.
 #pragma once
 
 #include <vector>
@@ -10,7 +10,7 @@ namespace stressgpu {
 
 enum class Direction { kForward, kBackwardData, kBackwardFilter };
 
-// Binds x, w, y and workspace. In a backward direction the names stand for the gradients too.
+// A loop needs the buffers x, w, y and workspace. The backward directions use these names for gradients too.
 struct ConvSpec {
   Direction direction;
   Precision precision;
@@ -35,15 +35,15 @@ struct Engine {
   int64_t index = 0;
   Knobs knobs;
   bool nondeterministic = false;
-  bool transforms = false;  // FFT or Winograd
+  bool transforms = false;  // uses an FFT or Winograd transform
   bool tensor_cores = false;
-  bool narrows_inputs = false;
-  bool narrows_sums = false;
+  bool narrows_inputs = false;  // converts the inputs to a lower precision
+  bool narrows_sums = false;    // accumulates in a lower precision
 };
 
 std::vector<int> legacy_output_shape(const std::shared_ptr<Scope>& scope, const ConvSpec& spec);
 
-// The suggestions are cuDNN's own, best first.
+// The *_suggestions functions return the engines that cuDNN's heuristics recommend, best first.
 std::vector<Engine> legacy_suggestions(const Handle& handle, const ConvSpec& spec);
 Engine legacy_engine(const ConvSpec& spec, int64_t index);
 int64_t legacy_engine_count(const ConvSpec& spec);

@@ -10,9 +10,9 @@ namespace {
 
 constexpr std::array<int64_t, 3> kTensorIds = {'x', 'w', 'y'};
 constexpr int64_t kAlignment = 256;
-// Roomier than our headers' counts, since the library may be newer than they are.
-constexpr size_t kMostNotes = 32;
-constexpr size_t kMostKnobs = 64;
+// Larger than the counts in cuDNN's headers, since the loaded library may be newer than those headers.
+constexpr size_t kMaxNotes = 32;
+constexpr size_t kMaxKnobs = 64;
 
 std::vector<int64_t> strides_of(const std::vector<int>& shape, bool channels_last) {
   std::vector<int64_t> strides(shape.size(), 1);
@@ -26,8 +26,8 @@ std::vector<int64_t> strides_of(const std::vector<int>& shape, bool channels_las
   return strides;
 }
 
-Node tensor(const Handle& handle, const ConvSpec& spec, const std::vector<int>& shape, int64_t id) {
-  Node node(handle.scope(), CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+GraphNode tensor(const Handle& handle, const ConvSpec& spec, const std::vector<int>& shape, int64_t id) {
+  GraphNode node(handle.scope(), CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   node.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, spec.precision.data);
   node.set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape);
   node.set(CUDNN_ATTR_TENSOR_STRIDES, strides_of(shape, spec.channels_last));
@@ -57,6 +57,7 @@ OperationAttributes attributes_of(Direction direction) {
 #undef ATTRIBUTES
 }
 
+// The operation graph of one convolution.
 // The group count is implied by the input's and the filter's channels.
 struct Graph {
   Graph(const Handle& handle, const ConvSpec& spec)
@@ -90,19 +91,19 @@ struct Graph {
     root.finalize();
   }
 
-  Node engine(int64_t index) const {
-    Node node(root.scope(), CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  GraphNode engine(int64_t index) const {
+    GraphNode node(root.scope(), CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     node.set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, root);
     node.set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, index);
     node.finalize();
     return node;
   }
 
-  Node x, w, y, conv, operation, root;
+  GraphNode x, w, y, conv, operation, root;
 };
 
-Engine describe(const Node& node, Knobs knobs) {
-  std::array<cudnnBackendNumericalNote_t, kMostNotes> notes{};
+Engine describe_engine(const GraphNode& node, Knobs knobs) {
+  std::array<cudnnBackendNumericalNote_t, kMaxNotes> notes{};
   const size_t count =
       node.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.size(), notes.data());
   const auto end = notes.begin() + std::min(count, notes.size());
@@ -113,7 +114,7 @@ Engine describe(const Node& node, Knobs knobs) {
   engine.index = node.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
   engine.knobs = std::move(knobs);
   engine.nondeterministic = has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
-  // Some Winograd engines name only their tile.
+  // Some Winograd engines report only the note for their tile size.
   engine.transforms = has(CUDNN_NUMERICAL_NOTE_FFT) || has(CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
                       has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4) ||
                       has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6) ||
@@ -124,10 +125,10 @@ Engine describe(const Node& node, Knobs knobs) {
   return engine;
 }
 
-Knobs knobs_of(const Node& configuration) {
+Knobs knobs_of(const GraphNode& configuration) {
   Knobs knobs;
-  for (const Node& choice : configuration.children(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
-                                                   CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, kMostKnobs)) {
+  for (const GraphNode& choice : configuration.children(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
+                                                        CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, kMaxKnobs)) {
     int type = 0;
     choice.read(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1, &type);
     knobs.emplace_back(type, choice.integer(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE));
@@ -143,10 +144,10 @@ class GraphConv : public Operation {
         engine_(graph_.engine(engine.index)),
         configuration_(handle.scope(), CUDNN_BACKEND_ENGINECFG_DESCRIPTOR),
         plan_(handle.scope(), CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
-    std::vector<Node> choices;
+    std::vector<GraphNode> choices;
     std::vector<cudnnBackendDescriptor_t> raw;
     for (const auto& [type, value] : engine.knobs) {
-      const Node& choice = choices.emplace_back(handle.scope(), CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
+      const GraphNode& choice = choices.emplace_back(handle.scope(), CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
       choice.set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, type);
       choice.set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, value);
       choice.finalize();
@@ -167,21 +168,23 @@ class GraphConv : public Operation {
     return {{"workspace", static_cast<size_t>(plan_.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE))}};
   }
 
-  void run(const Launch& at) override {
-    const Node& pack = pack_for({at["x"], at["w"], at["y"], at["workspace"]});
-    COMPUTE_CALL(at, handle_.library(), cudnnBackendExecute, handle_.get(), plan_.get(), pack.get());
+  void run(const Launch& launch) override {
+    const GraphNode& pack = pack_for({launch["x"], launch["w"], launch["y"], launch["workspace"]});
+    COMPUTE_CALL(launch, handle_.library(), cudnnBackendExecute, handle_.get(), plan_.get(), pack.get());
   }
 
  private:
   using Pointers = std::array<void*, kTensorIds.size() + 1>;  // the tensors, then the workspace
 
-  // One for each slot of the rings, since making one is a large part of a tiny call.
-  const Node& pack_for(const Pointers& pointers) {
-    // Slots come in order of address. A search would miss the cache at every level of the tree.
+  // Returns the variant pack for these buffers. Packs are cached, because creating one takes much of the
+  // time of a tiny call.
+  const GraphNode& pack_for(const Pointers& pointers) {
+    // Launches use buffers in address order, so try the next entry first. A search of the map would miss
+    // the CPU's cache at every level of the tree.
     if (last_ == packs_.end() || ++last_ == packs_.end() || last_->first != pointers)
       last_ = packs_.find(pointers);
     if (last_ != packs_.end()) return last_->second;
-    Node pack(handle_.scope(), CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    GraphNode pack(handle_.scope(), CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     pack.set_raw(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, kTensorIds.size(), kTensorIds.data());
     pack.set_raw(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, kTensorIds.size(),
                  pointers.data());
@@ -193,16 +196,16 @@ class GraphConv : public Operation {
 
   const Handle& handle_;
   Graph graph_;
-  Node engine_, configuration_, plan_;
-  std::map<Pointers, Node> packs_;
-  std::map<Pointers, Node>::iterator last_ = packs_.end();
+  GraphNode engine_, configuration_, plan_;
+  std::map<Pointers, GraphNode> packs_;
+  std::map<Pointers, GraphNode>::iterator last_ = packs_.end();
 };
 
 }  // namespace
 
 std::vector<Engine> graph_suggestions(const Handle& handle, const ConvSpec& spec, bool fallback) {
   const Graph graph(handle, spec);
-  const Node heuristic(handle.scope(), CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  const GraphNode heuristic(handle.scope(), CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph.root);
   heuristic.set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE,
                 fallback ? CUDNN_HEUR_MODE_FALLBACK : CUDNN_HEUR_MODE_A);
@@ -210,18 +213,18 @@ std::vector<Engine> graph_suggestions(const Handle& handle, const ConvSpec& spec
   const size_t count =
       heuristic.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, nullptr);
   std::vector<Engine> engines;
-  for (const Node& configuration :
+  for (const GraphNode& configuration :
        heuristic.children(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)) {
     const auto engine =
         configuration.children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
-    engines.push_back(describe(engine.at(0), knobs_of(configuration)));
+    engines.push_back(describe_engine(engine.at(0), knobs_of(configuration)));
   }
   return engines;
 }
 
 Engine graph_engine(const Handle& handle, const ConvSpec& spec, int64_t index, const Knobs& knobs) {
   const Graph graph(handle, spec);
-  return describe(graph.engine(index), knobs);
+  return describe_engine(graph.engine(index), knobs);
 }
 
 int64_t graph_engine_count(const Handle& handle, const ConvSpec& spec) {

@@ -1,4 +1,4 @@
-// Convolutions through cudnnConvolutionForward and its two backward relatives.
+// Convolutions through the legacy API: cudnnConvolutionForward, BackwardData and BackwardFilter.
 #include <array>
 
 #include "conv.hpp"
@@ -55,25 +55,26 @@ class LegacyConv : public Operation {
 
   Sizes scratch() const override { return {{"workspace", workspace_}}; }
 
-  void run(const Launch& at) override {
+  void run(const Launch& launch) override {
     const Library& library = handle_.library();
     const auto& [x, y, w, conv] = descriptors_;
     const void *one = precision_.one(), *zero = precision_.zero();
     switch (direction_) {
       case Direction::kForward:
-        COMPUTE_CALL(at, library, cudnnConvolutionForward, handle_.get(), one, x.get(), at["x"], w.get(),
-                     at["w"], conv.get(), cudnnConvolutionFwdAlgo_t(algorithm_), at["workspace"], workspace_,
-                     zero, y.get(), at["y"]);
+        COMPUTE_CALL(launch, library, cudnnConvolutionForward, handle_.get(), one, x.get(), launch["x"],
+                     w.get(), launch["w"], conv.get(), cudnnConvolutionFwdAlgo_t(algorithm_),
+                     launch["workspace"], workspace_, zero, y.get(), launch["y"]);
         break;
       case Direction::kBackwardData:
-        COMPUTE_CALL(at, library, cudnnConvolutionBackwardData, handle_.get(), one, w.get(), at["w"], y.get(),
-                     at["y"], conv.get(), cudnnConvolutionBwdDataAlgo_t(algorithm_), at["workspace"],
-                     workspace_, zero, x.get(), at["x"]);
+        COMPUTE_CALL(launch, library, cudnnConvolutionBackwardData, handle_.get(), one, w.get(), launch["w"],
+                     y.get(), launch["y"], conv.get(), cudnnConvolutionBwdDataAlgo_t(algorithm_),
+                     launch["workspace"], workspace_, zero, x.get(), launch["x"]);
         break;
       case Direction::kBackwardFilter:
-        COMPUTE_CALL(at, library, cudnnConvolutionBackwardFilter, handle_.get(), one, x.get(), at["x"],
-                     y.get(), at["y"], conv.get(), cudnnConvolutionBwdFilterAlgo_t(algorithm_),
-                     at["workspace"], workspace_, zero, w.get(), at["w"]);
+        COMPUTE_CALL(launch, library, cudnnConvolutionBackwardFilter, handle_.get(), one, x.get(),
+                     launch["x"], y.get(), launch["y"], conv.get(),
+                     cudnnConvolutionBwdFilterAlgo_t(algorithm_), launch["workspace"], workspace_, zero,
+                     w.get(), launch["w"]);
         break;
     }
   }
@@ -88,11 +89,11 @@ class LegacyConv : public Operation {
 };
 
 // Each algorithm can be listed twice, once for each math type.
-constexpr int kMostSuggestions = 32;
+constexpr int kMaxSuggestions = 32;
 
 template <typename Performance, typename Query>
-std::vector<Engine> ranked(const ConvSpec& spec, Query query) {
-  std::array<Performance, kMostSuggestions> found{};
+std::vector<Engine> supported_engines(const ConvSpec& spec, Query query) {
+  std::array<Performance, kMaxSuggestions> found{};
   int count = 0;
   query(&count, found.data());
   std::vector<Engine> engines;
@@ -107,34 +108,34 @@ std::vector<Engine> ranked(const ConvSpec& spec, Query query) {
 }  // namespace
 
 std::vector<int> legacy_output_shape(const std::shared_ptr<Scope>& scope, const ConvSpec& spec) {
-  const Descriptors described(scope, spec);
+  const Descriptors descriptors(scope, spec);
   std::vector<int> shape(spec.input.size());
-  CUDNN_CALL(scope->library(), cudnnGetConvolutionNdForwardOutputDim, described.conv.get(), described.x.get(),
-             described.w.get(), static_cast<int>(shape.size()), shape.data());
+  CUDNN_CALL(scope->library(), cudnnGetConvolutionNdForwardOutputDim, descriptors.conv.get(),
+             descriptors.x.get(), descriptors.w.get(), static_cast<int>(shape.size()), shape.data());
   return shape;
 }
 
 std::vector<Engine> legacy_suggestions(const Handle& handle, const ConvSpec& spec) {
   const Library& library = handle.library();
-  const Descriptors described(handle.scope(), spec);
-  const auto x = described.x.get(), y = described.y.get();
-  const auto w = described.w.get();
-  const auto conv = described.conv.get();
+  const Descriptors descriptors(handle.scope(), spec);
+  const auto x = descriptors.x.get(), y = descriptors.y.get();
+  const auto w = descriptors.w.get();
+  const auto conv = descriptors.conv.get();
   if (spec.direction == Direction::kForward) {
-    return ranked<cudnnConvolutionFwdAlgoPerf_t>(spec, [&](int* count, auto* found) {
+    return supported_engines<cudnnConvolutionFwdAlgoPerf_t>(spec, [&](int* count, auto* found) {
       CUDNN_CALL(library, cudnnGetConvolutionForwardAlgorithm_v7, handle.get(), x, w, conv, y,
-                 kMostSuggestions, count, found);
+                 kMaxSuggestions, count, found);
     });
   }
   if (spec.direction == Direction::kBackwardData) {
-    return ranked<cudnnConvolutionBwdDataAlgoPerf_t>(spec, [&](int* count, auto* found) {
+    return supported_engines<cudnnConvolutionBwdDataAlgoPerf_t>(spec, [&](int* count, auto* found) {
       CUDNN_CALL(library, cudnnGetConvolutionBackwardDataAlgorithm_v7, handle.get(), w, y, conv, x,
-                 kMostSuggestions, count, found);
+                 kMaxSuggestions, count, found);
     });
   }
-  return ranked<cudnnConvolutionBwdFilterAlgoPerf_t>(spec, [&](int* count, auto* found) {
+  return supported_engines<cudnnConvolutionBwdFilterAlgoPerf_t>(spec, [&](int* count, auto* found) {
     CUDNN_CALL(library, cudnnGetConvolutionBackwardFilterAlgorithm_v7, handle.get(), x, y, conv, w,
-               kMostSuggestions, count, found);
+               kMaxSuggestions, count, found);
   });
 }
 

@@ -5,23 +5,23 @@ namespace stressgpu {
 DropoutState::DropoutState(const Handle& handle, float rate)
     : handle_(handle), descriptor_(handle.scope()), rate_(rate) {
   CUDNN_CALL(handle.library(), cudnnDropoutGetStatesSize, handle.get(), &bytes_);
-  // With no state this only records the rate, which size queries depend on.
+  // With a null state buffer, this call only sets the rate. The size queries depend on the rate.
   CUDNN_CALL(handle.library(), cudnnSetDropoutDescriptor, get(), handle.get(), rate, nullptr, 0, 0);
 }
 
-void DropoutState::rewind(const Launch& at) const {
+void DropoutState::reset_generator(const Launch& launch) const {
   const Library& library = handle_.library();
-  const CUdeviceptr states = at.address("states"), saved = at.address("saved_states");
-  if (at.index == 0) {
-    at.watch.begin();
-    CUDNN_CALL(library, cudnnSetDropoutDescriptor, get(), handle_.get(), rate_, at["states"], bytes_,
-               at.seed);
-    at.watch.end("cudnnSetDropoutDescriptor");
+  const CUdeviceptr states = launch.address("states"), saved = launch.address("saved_states");
+  if (launch.index == 0) {
+    launch.stopwatch.begin();
+    CUDNN_CALL(library, cudnnSetDropoutDescriptor, get(), handle_.get(), rate_, launch["states"], bytes_,
+               launch.seed);
+    launch.stopwatch.end("cudnnSetDropoutDescriptor");
     DRIVER_CALL(library, cuMemcpyDtoDAsync_v2, saved, states, bytes_, handle_.stream());
   } else {
     DRIVER_CALL(library, cuMemcpyDtoDAsync_v2, states, saved, bytes_, handle_.stream());
-    CUDNN_CALL(library, cudnnRestoreDropoutDescriptor, get(), handle_.get(), rate_, at["states"], bytes_,
-               at.seed);
+    CUDNN_CALL(library, cudnnRestoreDropoutDescriptor, get(), handle_.get(), rate_, launch["states"], bytes_,
+               launch.seed);
   }
 }
 
@@ -43,16 +43,16 @@ class Dropout : public Operation {
     return sizes;
   }
 
-  void run(const Launch& at) override {
+  void run(const Launch& launch) override {
     const Library& library = handle_.library();
     const auto tensor = tensor_.get();
-    state_.rewind(at);
-    // The last launch left the same mask here, which would hide a failure to write it.
-    DRIVER_CALL(library, cuMemsetD8Async, at.address("reserve"), 0xff, reserve_, handle_.stream());
-    COMPUTE_CALL(at, library, cudnnDropoutForward, handle_.get(), state_.get(), tensor, at["x"], tensor,
-                 at["y"], at["reserve"], reserve_);
-    COMPUTE_CALL(at, library, cudnnDropoutBackward, handle_.get(), state_.get(), tensor, at["dy"], tensor,
-                 at["dx"], at["reserve"], reserve_);
+    state_.reset_generator(launch);
+    // Poison the mask. The previous launch wrote the same mask here, which would hide a missed write.
+    DRIVER_CALL(library, cuMemsetD8Async, launch.address("reserve"), 0xff, reserve_, handle_.stream());
+    COMPUTE_CALL(launch, library, cudnnDropoutForward, handle_.get(), state_.get(), tensor, launch["x"],
+                 tensor, launch["y"], launch["reserve"], reserve_);
+    COMPUTE_CALL(launch, library, cudnnDropoutBackward, handle_.get(), state_.get(), tensor, launch["dy"],
+                 tensor, launch["dx"], launch["reserve"], reserve_);
   }
 
  private:

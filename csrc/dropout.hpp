@@ -6,13 +6,13 @@
 
 namespace stressgpu {
 
-// Binds states and saved_states.
+// The state of dropout's random number generator. It needs the buffers states and saved_states.
 class DropoutState {
  public:
   DropoutState(const Handle& handle, float rate);
 
-  // Starts every launch from the same state. A batch's first launch seeds it; the others restore a copy.
-  void rewind(const Launch& at) const;
+  // Gives every launch the same state. A batch's first launch seeds it, and the others restore a copy.
+  void reset_generator(const Launch& launch) const;
 
   Sizes scratch() const { return {{"states", bytes_}, {"saved_states", bytes_}}; }
   cudnnDropoutDescriptor_t get() const { return descriptor_.get(); }
@@ -24,7 +24,7 @@ class DropoutState {
   size_t bytes_ = 0;
 };
 
-// Binds x, y, dy, dx and reserve, besides the state.
+// A loop needs the buffers x, y, dy, dx and reserve, and those of DropoutState.
 struct DropoutSpec {
   Precision precision;
   int elements;

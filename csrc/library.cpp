@@ -5,7 +5,7 @@
 namespace stressgpu {
 namespace {
 
-// Never closed: both libraries keep threads and exit handlers.
+// The library is never closed, because cuDNN and the driver both keep threads and exit handlers.
 void* open_library(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library) throw LoadError(dlerror());
@@ -24,7 +24,7 @@ Library::Library(const std::string& cudnn_path, std::string driver_path)
     : driver_path_(std::move(driver_path)) {
   void* library = open_library(cudnn_path);
   resolve(library, "cudnnGetVersion", cudnnGetVersion);
-  // Before 9 a version read 8907; from 9 on it reads 91002.
+  // The format changed in cuDNN 9: version 8.9.7 is 8907, and version 9.10.2 is 91002.
   const size_t version = cudnnGetVersion();
   if (version < 90000 || version >= 100000) {
     const size_t major = version < 10000 ? version / 1000 : version / 10000;

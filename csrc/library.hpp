@@ -1,9 +1,10 @@
-// One copy of cuDNN, opened by path, and the few driver calls that the loops need.
+// Loads one cuDNN library by its path, and the few driver functions that the loops need.
 #pragma once
 
 #include <cuda.h>
 #include <cudnn.h>
 
+#include <memory>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -50,11 +51,11 @@ struct Driver {
   STRESSGPU_DRIVER_ENTRY_POINTS(STRESSGPU_DECLARE_ENTRY_POINT)
 };
 
-class Library {
+class Library : public std::enable_shared_from_this<Library> {
  public:
   Library(const std::string& cudnn_path, std::string driver_path);
 
-  // Opened on first use, so that cuDNN can be inspected on a machine with no driver.
+  // Loads the driver on first use, so that cuDNN can be inspected on a machine with no driver.
   const Driver& driver() const;
 
   STRESSGPU_CUDNN_ENTRY_POINTS(STRESSGPU_DECLARE_ENTRY_POINT)

@@ -2,40 +2,50 @@
 
 namespace stressgpu {
 
-Loop::Loop(std::shared_ptr<Handle> handle, Factory factory, Rebuild rebuild)
-    : handle_(std::move(handle)),
+Loop::Loop(const Handle& handle, Factory factory, Rebuild rebuild)
+    : handle_(std::make_unique<Handle>(handle.shared_with("a loop"))),
       factory_(std::move(factory)),
       rebuild_(rebuild),
-      watch_(handle_->scope(), handle_->stream()) {
-  const int64_t began = now();
+      stopwatch_(handle_->scope(), handle_->stream()) {
+  const int64_t began = monotonic_ns();
   operation_ = factory_(*handle_);
-  watch_.note("first set-up", now() - began);
+  stopwatch_.add_lap("first set-up", monotonic_ns() - began);
   scratch_ = operation_->scratch();
+  handle_->scope()->throw_recent();
 }
 
 void Loop::run(const Bindings& bindings, size_t launches, uint64_t seed) {
   if (!operation_) throw std::logic_error("the loop is closed");
-  std::optional<Gate> gate;
-  if (watch_.clock == Clock::kDevice) gate.emplace(handle_->library(), handle_->stream());
-  if (watch_.clock == Clock::kHost || watch_.clock == Clock::kBatch) watch_.wait();
-  const int64_t began = now();
-  for (size_t index = 0; index < launches; ++index) {
-    run_once({bindings, index, seed, compute_calls_, watch_});
-    if (!std::exchange(launched_, true)) watch_.note("first launch", now() - began);
-    handle_->scope()->throw_deferred();
+  try {
+    run_batch(bindings, launches, seed);
+  } catch (...) {
+    handle_->scope()->postpone_recent();
+    throw;
   }
-  if (watch_.clock == Clock::kBatch) {
-    watch_.wait();
-    watch_.note("ended", now());
-    watch_.note("began", began);
+}
+
+void Loop::run_batch(const Bindings& bindings, size_t launches, uint64_t seed) {
+  std::optional<StreamGate> gate;
+  if (stopwatch_.clock == Clock::kDevice) gate.emplace(handle_->library(), handle_->stream());
+  if (stopwatch_.clock == Clock::kHost || stopwatch_.clock == Clock::kBatch) stopwatch_.wait();
+  const int64_t began = monotonic_ns();
+  for (size_t index = 0; index < launches; ++index) {
+    run_once({bindings, index, seed, compute_calls_, stopwatch_});
+    if (!std::exchange(launched_, true)) stopwatch_.add_lap("first launch", monotonic_ns() - began);
+    handle_->scope()->throw_recent();
+  }
+  if (stopwatch_.clock == Clock::kBatch) {
+    stopwatch_.wait();
+    stopwatch_.add_lap("ended", monotonic_ns());
+    stopwatch_.add_lap("began", began);
   }
 }
 
 void Loop::run_once(const Launch& launch) {
   if (rebuild_ == Rebuild::kHandle) {
-    watch_.begin();
+    stopwatch_.begin();
     const Handle fresh(handle_->scope(), handle_->stream());
-    watch_.end("handle");
+    stopwatch_.end("handle");
     rebuild_and_run(fresh, launch);
   } else if (rebuild_ == Rebuild::kDescriptors) {
     rebuild_and_run(*handle_, launch);
@@ -45,21 +55,22 @@ void Loop::run_once(const Launch& launch) {
 }
 
 void Loop::rebuild_and_run(const Handle& handle, const Launch& launch) {
-  watch_.begin();
+  stopwatch_.begin();
   const auto operation = factory_(handle);
-  watch_.end("set-up");
+  stopwatch_.end("set-up");
   operation->run(launch);
-  // So that the next set-up does not wait for this work.
-  if (watch_.clock == Clock::kHost) watch_.wait();
+  // Wait here, so that the time of this work is not counted in the next set-up.
+  if (stopwatch_.clock == Clock::kHost) stopwatch_.wait();
 }
 
 void Loop::close() {
   if (!operation_) return;
   const auto scope = handle_->scope();
-  watch_.destroy_events();
+  stopwatch_.destroy_events();
   operation_.reset();
   handle_.reset();
-  scope->throw_deferred();
+  scope->take_recent_from_parent();
+  scope->throw_all();
 }
 
 }  // namespace stressgpu

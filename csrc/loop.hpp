@@ -14,30 +14,31 @@ class Loop {
  public:
   using Factory = std::function<std::unique_ptr<Operation>(const Handle&)>;
 
-  Loop(std::shared_ptr<Handle> handle, Factory factory, Rebuild rebuild);
+  Loop(const Handle& handle, Factory factory, Rebuild rebuild);
 
   void run(const Bindings& bindings, size_t launches, uint64_t seed);
-  // Destroys the descriptors, and reports a failure to do so.
+  // Destroys the descriptors. Throws if any destroy call of this loop failed and is not yet reported.
   void close();
 
-  // Besides the laps of the clock, there are always a "first set-up" and a "first launch", on the host's.
-  void time_by(Clock clock) { watch_.clock = clock; }
-  Laps laps() { return watch_.take(); }
+  // Chooses what laps() measures. "first set-up" and "first launch" are always measured, on the host.
+  void time_by(Clock clock) { stopwatch_.clock = clock; }
+  Laps laps() { return stopwatch_.take(); }
 
   const Sizes& scratch() const { return scratch_; }
   size_t compute_calls() const { return compute_calls_; }
 
  private:
+  void run_batch(const Bindings& bindings, size_t launches, uint64_t seed);
   void run_once(const Launch& launch);
   void rebuild_and_run(const Handle& handle, const Launch& launch);
 
-  std::shared_ptr<Handle> handle_;
+  std::unique_ptr<Handle> handle_;  // on the heap, because the operation keeps a reference to it
   Factory factory_;
   Rebuild rebuild_;
   std::unique_ptr<Operation> operation_;
   Sizes scratch_;
   size_t compute_calls_ = 0;
-  Stopwatch watch_;
+  Stopwatch stopwatch_;
   bool launched_ = false;
 };
 

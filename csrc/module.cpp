@@ -1,4 +1,7 @@
-// The Python bindings: the only file that includes Python.
+// The Python bindings. No other file includes Python's headers.
+//
+// Every binding takes objects by reference, `self` too, so that None raises TypeError. pybind11 would pass
+// None as null to a pointer, to a shared_ptr, and to a member function that is bound by its address.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -14,48 +17,73 @@ using namespace stressgpu;
 namespace {
 
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
-using SharedHandle = std::shared_ptr<Handle>;
 using Ints = std::vector<int>;
 
-// Python's hold on a handle, which it can give up at a time of its choosing.
-struct HandleOwner {
-  SharedHandle handle;
-  Laps laps;  // of its creation, and of the query of the heuristics that starts a case
+py::handle status_error_type;
 
-  const SharedHandle& get() const {
+void set_python_error(const StatusError& failure) {
+  py::object error = status_error_type(failure.what());
+  error.attr("call") = failure.call;
+  error.attr("status") = failure.status;
+  error.attr("number") = failure.number;
+  error.attr("last_error") = py::bytes(failure.last_error).attr("decode")("utf-8", "replace");
+  for (const auto& note : failure.notes) error.attr("add_note")(note);
+  PyErr_SetObject(status_error_type.ptr(), error.ptr());
+}
+
+// Passes a failure that no call can raise to sys.unraisablehook, as Python does for an error in __del__.
+void report_unraisable(const StatusError& failure) {
+  const auto gil = PyGILState_Ensure();
+  {
+    const py::error_scope keeps_current_error;
+    try {
+      set_python_error(failure);
+    } catch (py::error_already_set& error) {
+      error.restore();
+    }
+    PyErr_WriteUnraisable(nullptr);
+  }
+  PyGILState_Release(gil);
+}
+
+std::shared_ptr<Scope> top_scope(const char* owner, const Library& library) {
+  return std::make_shared<Scope>(owner, library.shared_from_this(), report_unraisable);
+}
+
+// Python's Handle class. The cuDNN handle is destroyed once this and all of its loops are closed.
+struct HandleOwner {
+  std::optional<Handle> handle;
+  Laps laps;  // the times taken to create the handle, and to query the heuristics for the current case
+
+  const Handle& get() const {
     if (!handle) throw std::logic_error("the handle is closed");
-    return handle;
+    return *handle;
   }
   void close() {
     if (!handle) return;
     const auto scope = handle->scope();
     handle.reset();
-    scope->throw_deferred();
+    scope->throw_all();
   }
 };
 
-// A query's descriptors are destroyed before it returns, and a failure there must not wait for a later call.
-template <typename Ask>
-auto query(const HandleOwner& owner, Ask ask) {
-  const auto handle = owner.get();
-  auto answer = ask(*handle);
-  handle->scope()->throw_deferred();
+// Runs a function that creates temporary descriptors, and throws if one of them could not be destroyed.
+template <typename Query>
+auto run_query(const HandleOwner& owner, Query query) {
+  const Handle handle = owner.get().shared_with("a query");
+  auto answer = query(handle);
+  handle.scope()->throw_recent();
   return answer;
 }
 
 void bind_errors(py::module_& module) {
   py::register_exception<LoadError>(module, "LoadError");
-  static const py::handle status_error = py::exception<StatusError>(module, "StatusError").release();
+  status_error_type = py::exception<StatusError>(module, "StatusError").release();
   py::register_exception_translator([](std::exception_ptr thrown) {
     try {
       if (thrown) std::rethrow_exception(thrown);
     } catch (const StatusError& failure) {
-      py::object error = status_error(failure.what());
-      error.attr("call") = failure.call;
-      error.attr("status") = failure.status;
-      error.attr("number") = failure.number;
-      error.attr("last_error") = py::bytes(failure.last_error).attr("decode")("utf-8", "replace");
-      PyErr_SetObject(status_error.ptr(), error.ptr());
+      set_python_error(failure);
     }
   });
 }
@@ -68,17 +96,17 @@ void bind_library(py::module_& module) {
                              [](const Library& library) { return library.cudnnGetCudartVersion(); });
 
   py::class_<HandleOwner>(module, "Handle")
-      .def(py::init([](std::shared_ptr<Library> library, uintptr_t stream) {
+      .def(py::init([](const Library& library, uintptr_t stream) {
              const py::gil_scoped_release released;
-             const auto scope = std::make_shared<Scope>(std::move(library));
-             const int64_t began = now();
-             const auto handle = std::make_shared<Handle>(scope, reinterpret_cast<cudaStream_t>(stream));
-             const int64_t taken = now() - began;
+             const auto scope = top_scope("a handle", library);
+             const int64_t began = monotonic_ns();
+             const Handle handle(scope, reinterpret_cast<cudaStream_t>(stream));
+             const int64_t taken = monotonic_ns() - began;
              return HandleOwner{handle, {{"first handle", {taken}}}};
            }),
            "library"_a, "stream"_a)
       .def("laps", [](HandleOwner& owner) { return std::exchange(owner.laps, {}); })
-      .def("close", &HandleOwner::close, WithoutGil());
+      .def("close", [](HandleOwner& owner) { owner.close(); }, WithoutGil());
 
   py::enum_<Clock>(module, "Clock")
       .value("off", Clock::kOff)
@@ -92,12 +120,20 @@ void bind_library(py::module_& module) {
       .value("handle", Rebuild::kHandle);
 
   py::class_<Loop>(module, "Loop")
-      .def("run", &Loop::run, "bindings"_a, "launches"_a, "seed"_a, WithoutGil())
-      .def("time_by", &Loop::time_by, "clock"_a)
-      .def("laps", &Loop::laps, WithoutGil())
-      .def("close", &Loop::close, WithoutGil())
-      .def_property_readonly("scratch", &Loop::scratch)
-      .def_property_readonly("compute_calls", &Loop::compute_calls);
+      .def(
+          "run",
+          [](Loop& loop, const Bindings& bindings, size_t launches, uint64_t seed) {
+            loop.run(bindings, launches, seed);
+          },
+          "bindings"_a, "launches"_a, "seed"_a, WithoutGil())
+      .def(
+          "time_by", [](Loop& loop, Clock clock) { loop.time_by(clock); }, "clock"_a)
+      .def(
+          "laps", [](Loop& loop) { return loop.laps(); }, WithoutGil())
+      .def(
+          "close", [](Loop& loop) { loop.close(); }, WithoutGil())
+      .def_property_readonly("scratch", [](const Loop& loop) { return loop.scratch(); })
+      .def_property_readonly("compute_calls", [](const Loop& loop) { return loop.compute_calls(); });
 }
 
 void bind_conv(py::module_& module) {
@@ -131,20 +167,20 @@ void bind_conv(py::module_& module) {
 
   module.def(
       "conv_output_shape",
-      [](std::shared_ptr<Library> library, const ConvSpec& spec) {
-        const auto scope = std::make_shared<Scope>(std::move(library));
+      [](const Library& library, const ConvSpec& spec) {
+        const auto scope = top_scope("a query", library);
         const auto shape = legacy_output_shape(scope, spec);
-        scope->throw_deferred();
+        scope->throw_recent();
         return shape;
       },
       "library"_a, "spec"_a);
   module.def(
       "conv_suggestions",
       [](HandleOwner& owner, const ConvSpec& spec, bool graph, bool fallback) {
-        return query(owner, [&](const Handle& handle) {
-          const int64_t began = now();
+        return run_query(owner, [&](const Handle& handle) {
+          const int64_t began = monotonic_ns();
           auto engines = graph ? graph_suggestions(handle, spec, fallback) : legacy_suggestions(handle, spec);
-          if (!fallback) owner.laps["first query"] = {now() - began};
+          if (!fallback) owner.laps["first query"] = {monotonic_ns() - began};
           return engines;
         });
       },
@@ -152,7 +188,7 @@ void bind_conv(py::module_& module) {
   module.def(
       "conv_engine_count",
       [](const HandleOwner& owner, const ConvSpec& spec, bool graph) {
-        return query(owner, [&](const Handle& handle) {
+        return run_query(owner, [&](const Handle& handle) {
           return graph ? graph_engine_count(handle, spec) : legacy_engine_count(spec);
         });
       },
@@ -160,7 +196,7 @@ void bind_conv(py::module_& module) {
   module.def(
       "conv_engine",
       [](const HandleOwner& owner, const ConvSpec& spec, bool graph, int64_t index, const Knobs& knobs) {
-        return query(owner, [&](const Handle& handle) {
+        return run_query(owner, [&](const Handle& handle) {
           return graph ? graph_engine(handle, spec, index, knobs) : legacy_engine(spec, index);
         });
       },
@@ -188,7 +224,7 @@ void bind_rnn(py::module_& module) {
       "rnn_weight_layout",
       [](const HandleOwner& owner, const RnnSpec& spec) {
         const auto layout =
-            query(owner, [&](const Handle& handle) { return rnn_weight_layout(handle, spec); });
+            run_query(owner, [&](const Handle& handle) { return rnn_weight_layout(handle, spec); });
         return std::make_tuple(layout.elements, layout.matrices, layout.biases);
       },
       "handle"_a, "spec"_a, WithoutGil());

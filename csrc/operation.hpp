@@ -1,4 +1,4 @@
-// What the loop needs of a piece of cuDNN work.
+// The interface between the loop and an operation, such as a convolution or an RNN.
 #pragma once
 
 #include <cstdint>
@@ -14,13 +14,13 @@ namespace stressgpu {
 using Bindings = std::map<std::string, std::pair<uintptr_t, size_t>, std::less<>>;
 using Sizes = std::map<std::string, size_t>;
 
-// One pass through an operation, within a batch.
+// The arguments of one launch of an operation. `index` is the launch's position in its batch.
 struct Launch {
   const Bindings& bindings;
   size_t index;
   uint64_t seed;
   size_t& compute_calls;
-  Stopwatch& watch;
+  Stopwatch& stopwatch;
 
   uintptr_t address(std::string_view name) const {
     const auto found = bindings.find(name);
@@ -34,14 +34,14 @@ class Operation {
  public:
   virtual ~Operation() = default;
 
-  // The bytes of working memory that the caller must bind, by name.
+  // Returns the size in bytes of each scratch buffer that the caller must provide.
   virtual Sizes scratch() const = 0;
   virtual void run(const Launch& launch) = 0;
 };
 
 }  // namespace stressgpu
 
-// A call that produces results, and so must be checked by the caller.
-#define COMPUTE_CALL(launch, library, name, ...)                                             \
-  ((launch).watch.begin(), CUDNN_CALL(library, name, __VA_ARGS__), ++(launch).compute_calls, \
-   (launch).watch.end(#name))
+// Makes, times and counts a cuDNN call that computes results. The caller must check each counted call.
+#define COMPUTE_CALL(launch, library, name, ...)                                                 \
+  ((launch).stopwatch.begin(), CUDNN_CALL(library, name, __VA_ARGS__), ++(launch).compute_calls, \
+   (launch).stopwatch.end(#name))

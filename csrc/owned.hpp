@@ -1,36 +1,14 @@
-// Ownership of cuDNN's objects, with the status of every destroy call kept.
+// RAII owners for cuDNN's handles and descriptors, and for CUDA events.
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <utility>
 
-#include "status.hpp"
+#include "scope.hpp"
 
 namespace stressgpu {
 
-// What a group of cuDNN objects depends on. For one thread at a time.
-class Scope {
- public:
-  explicit Scope(std::shared_ptr<const Library> library) : library_(std::move(library)) {}
-
-  const Library& library() const { return *library_; }
-
-  // A destructor cannot throw, so its failure waits here.
-  template <typename Status>
-  void defer(const char* call, Status status) {
-    if (status != Status{} && !deferred_) deferred_ = describe_failure(*library_, call, status);
-  }
-
-  void throw_deferred() {
-    if (auto failure = std::exchange(deferred_, std::nullopt)) throw *failure;
-  }
-
- private:
-  std::shared_ptr<const Library> library_;
-  std::optional<StatusError> deferred_;
-};
-
+// Creates one cuDNN or CUDA object, and destroys it. A failed destroy call is recorded in the scope.
 template <typename Kind>
 class Owned {
  public:
@@ -53,20 +31,20 @@ class Owned {
   typename Kind::Value value_ = nullptr;
 };
 
-#define STRESSGPU_OWNED(Name, Type, create_call, destroy_call)           \
-  struct Name##Kind {                                                    \
-    using Value = Type;                                                  \
-    template <typename... Arguments>                                     \
-    static void create(const Library& library, Arguments... arguments) { \
-      CUDNN_CALL(library, create_call, arguments...);                    \
-    }                                                                    \
-    static void destroy(Scope& scope, Value value) {                     \
-      scope.defer(#destroy_call, scope.library().destroy_call(value));   \
-    }                                                                    \
-  };                                                                     \
+#define STRESSGPU_OWNED(Name, Type, create_call, destroy_call)                  \
+  struct Name##Kind {                                                           \
+    using Value = Type;                                                         \
+    template <typename... Arguments>                                            \
+    static void create(const Library& library, Arguments... arguments) {        \
+      CUDNN_CALL(library, create_call, arguments...);                           \
+    }                                                                           \
+    static void destroy(Scope& scope, Value value) {                            \
+      scope.record_destroy(#destroy_call, scope.library().destroy_call(value)); \
+    }                                                                           \
+  };                                                                            \
   using Name = Owned<Name##Kind>
 
-STRESSGPU_OWNED(BareHandle, cudnnHandle_t, cudnnCreate, cudnnDestroy);
+STRESSGPU_OWNED(RawHandle, cudnnHandle_t, cudnnCreate, cudnnDestroy);
 STRESSGPU_OWNED(TensorDescriptor, cudnnTensorDescriptor_t, cudnnCreateTensorDescriptor,
                 cudnnDestroyTensorDescriptor);
 STRESSGPU_OWNED(FilterDescriptor, cudnnFilterDescriptor_t, cudnnCreateFilterDescriptor,
@@ -87,21 +65,34 @@ struct DeviceEventKind {
     DRIVER_CALL(library, cuEventCreate, value, CU_EVENT_DEFAULT);
   }
   static void destroy(Scope& scope, Value value) {
-    scope.defer("cuEventDestroy_v2", scope.library().driver().cuEventDestroy_v2(value));
+    scope.record_destroy("cuEventDestroy_v2", scope.library().driver().cuEventDestroy_v2(value));
   }
 };
 using DeviceEvent = Owned<DeviceEventKind>;
 
-// A cuDNN handle bound to one stream.
-class Handle : public BareHandle {
+// A cuDNN handle that is bound to one stream, and the scope for the descriptors that are created with it.
+class Handle {
  public:
-  Handle(std::shared_ptr<Scope> scope, cudaStream_t stream) : BareHandle(std::move(scope)), stream_(stream) {
+  Handle(std::shared_ptr<Scope> scope, cudaStream_t stream)
+      : scope_(std::move(scope)), raw_(std::make_shared<RawHandle>(scope_)), stream_(stream) {
     CUDNN_CALL(library(), cudnnSetStream, get(), stream_);
   }
 
+  // Returns the same cuDNN handle with a new child scope, for use by one loop or query.
+  Handle shared_with(const char* owner) const {
+    Handle shared = *this;
+    shared.scope_ = std::make_shared<Scope>(owner, scope_);
+    return shared;
+  }
+
+  cudnnHandle_t get() const { return raw_->get(); }
   cudaStream_t stream() const { return stream_; }
+  const Library& library() const { return scope_->library(); }
+  const std::shared_ptr<Scope>& scope() const { return scope_; }
 
  private:
+  std::shared_ptr<Scope> scope_;
+  std::shared_ptr<RawHandle> raw_;
   cudaStream_t stream_;
 };
 

@@ -1,4 +1,4 @@
-// How each of our number types is described to cuDNN.
+// Maps stressgpu's data types to cuDNN's data, compute and math types.
 #pragma once
 
 #include <cudnn.h>
@@ -17,7 +17,7 @@ struct Precision {
   // Takes fp64, fp32, tf32, fp16, bf16 or int8.
   static Precision named(const std::string& name);
 
-  // Scaling factors are doubles for double data, and floats for all else.
+  // The scaling factors alpha and beta. They are doubles for fp64 data, and floats for every other type.
   const void* one() const;
   const void* zero() const;
   bool scales_in_double() const { return data == CUDNN_DATA_DOUBLE; }

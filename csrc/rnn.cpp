@@ -35,30 +35,31 @@ class Rnn : public Operation {
     return sizes;
   }
 
-  void run(const Launch& at) override {
+  void run(const Launch& launch) override {
     const Library& library = handle_.library();
     const auto state = state_.get();
-    const auto cell = [&](std::string_view name) { return spec_.lstm ? at[name] : nullptr; };
+    const auto cell = [&](std::string_view name) { return spec_.lstm ? launch[name] : nullptr; };
     if (spec_.dropout > 0) {
-      dropout_.rewind(at);
+      dropout_.reset_generator(launch);
       describe_network();
     }
-    COMPUTE_CALL(at, library, cudnnRNNForward, handle_.get(), rnn_.get(), CUDNN_FWD_MODE_TRAINING, nullptr,
-                 x_.get(), at["x"], y_.get(), at["y"], state, at["hx"], at["hy"], state, cell("cx"),
-                 cell("cy"), weights_, at["w"], workspace_, at["workspace"], reserve_, at["reserve"]);
-    COMPUTE_CALL(at, library, cudnnRNNBackwardData_v8, handle_.get(), rnn_.get(), nullptr, y_.get(), at["y"],
-                 at["dy"], x_.get(), at["dx"], state, at["hx"], at["dhy"], at["dhx"], state, cell("cx"),
-                 cell("dcy"), cell("dcx"), weights_, at["w"], workspace_, at["workspace"], reserve_,
-                 at["reserve"]);
+    COMPUTE_CALL(launch, library, cudnnRNNForward, handle_.get(), rnn_.get(), CUDNN_FWD_MODE_TRAINING,
+                 nullptr, x_.get(), launch["x"], y_.get(), launch["y"], state, launch["hx"], launch["hy"],
+                 state, cell("cx"), cell("cy"), weights_, launch["w"], workspace_, launch["workspace"],
+                 reserve_, launch["reserve"]);
+    COMPUTE_CALL(launch, library, cudnnRNNBackwardData_v8, handle_.get(), rnn_.get(), nullptr, y_.get(),
+                 launch["y"], launch["dy"], x_.get(), launch["dx"], state, launch["hx"], launch["dhy"],
+                 launch["dhx"], state, cell("cx"), cell("dcy"), cell("dcx"), weights_, launch["w"],
+                 workspace_, launch["workspace"], reserve_, launch["reserve"]);
     // Weight gradients accumulate, so they start from zero instead of poison.
-    DRIVER_CALL(library, cuMemsetD8Async, at.address("dw"), 0, weights_, handle_.stream());
-    COMPUTE_CALL(at, library, cudnnRNNBackwardWeights_v8, handle_.get(), rnn_.get(), CUDNN_WGRAD_MODE_ADD,
-                 nullptr, x_.get(), at["x"], state, at["hx"], y_.get(), at["y"], weights_, at["dw"],
-                 workspace_, at["workspace"], reserve_, at["reserve"]);
+    DRIVER_CALL(library, cuMemsetD8Async, launch.address("dw"), 0, weights_, handle_.stream());
+    COMPUTE_CALL(launch, library, cudnnRNNBackwardWeights_v8, handle_.get(), rnn_.get(), CUDNN_WGRAD_MODE_ADD,
+                 nullptr, x_.get(), launch["x"], state, launch["hx"], y_.get(), launch["y"], weights_,
+                 launch["dw"], workspace_, launch["workspace"], reserve_, launch["reserve"]);
   }
 
   WeightLayout weight_layout() const {
-    // cuDNN only adds offsets to this address, but refuses a null one.
+    // cuDNN only adds offsets to this address, but rejects a null address.
     constexpr uintptr_t kBase = 1 << 20;
     const size_t element = spec_.precision.element_bytes;
     const TensorDescriptor matrix_shape(handle_.scope()), bias_shape(handle_.scope());

@@ -18,7 +18,8 @@ struct RnnSpec {
   std::vector<int> lengths;  // longest first
 };
 
-// In elements. Matrices and biases are listed by layer, then direction, then cuDNN's linear layer id.
+// The size of the weight buffer, and the offset of each matrix and bias, in elements.
+// They are listed by layer, then by direction, then by cuDNN's linear layer id.
 struct WeightLayout {
   size_t elements;
   std::vector<size_t> matrices, biases;

@@ -13,7 +13,7 @@ StatusError::StatusError(std::string failed_call, std::string status_name, int s
       last_error(std::move(text)) {}
 
 StatusError describe_failure(const Library& library, const char* call, cudnnStatus_t status) {
-  // Reading the text clears it, so it cannot be mistaken for a later failure's.
+  // cuDNN clears this text when it is read, so a later failure cannot show it again.
   std::array<char, 4096> text{};
   library.cudnnGetLastErrorString(text.data(), text.size() - 1);
   return {call, library.cudnnGetErrorString(status), static_cast<int>(status), text.data()};

@@ -1,6 +1,8 @@
 // Turns a failing status into an exception that names the call.
 #pragma once
 
+#include <vector>
+
 #include "library.hpp"
 
 namespace stressgpu {
@@ -11,7 +13,8 @@ struct StatusError : std::runtime_error {
   std::string call;
   std::string status;
   int number;
-  std::string last_error;
+  std::string last_error;          // from cudnnGetLastErrorString
+  std::vector<std::string> notes;  // when a destroy call failed, and which others failed after it
 };
 
 StatusError describe_failure(const Library& library, const char* call, cudnnStatus_t status);

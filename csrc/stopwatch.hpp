@@ -11,23 +11,23 @@
 
 namespace stressgpu {
 
-// kHost and kDevice time each step. kBatch notes when a whole batch began and when its work had ended.
+// kHost and kDevice time each step. kBatch records when a whole batch began and when its work ended.
 enum class Clock { kOff, kHost, kDevice, kBatch };
 
-// Nanoseconds, by the name of the step.
+// The measured times in nanoseconds, by the name of the step.
 using Laps = std::map<std::string, std::vector<int64_t>>;
 
-// Nanoseconds on a clock that every process of the machine shares.
-int64_t now();
+// Returns the time on a clock that all processes of the machine share.
+int64_t monotonic_ns();
 
-// Holds a stream still while work is queued behind it, so that the device never waits for the host.
-// It gives way by itself after a moment, since a library call may wait for the stream.
-class Gate {
+// Blocks a stream while work is being queued on it, so that the device never waits for the host.
+// The block ends after 20 ms at most, because a library call may itself wait for the stream.
+class StreamGate {
  public:
-  Gate(const Library& library, cudaStream_t stream);
-  Gate(const Gate&) = delete;
-  Gate& operator=(const Gate&) = delete;
-  ~Gate() { *open_ = true; }
+  StreamGate(const Library& library, cudaStream_t stream);
+  StreamGate(const StreamGate&) = delete;
+  StreamGate& operator=(const StreamGate&) = delete;
+  ~StreamGate() { *open_ = true; }
 
  private:
   std::shared_ptr<std::atomic<bool>> open_;
@@ -41,22 +41,22 @@ class Stopwatch {
 
   // Steps do not nest.
   void begin() {
-    if (clock == Clock::kHost) began_ = now();
-    if (clock == Clock::kDevice) mark(2 * queued_.size());
+    if (clock == Clock::kHost) began_ = monotonic_ns();
+    if (clock == Clock::kDevice) record_event(2 * queued_.size());
   }
   void end(const char* step) {
-    if (clock == Clock::kHost) note(step, now() - began_);
-    if (clock == Clock::kDevice) mark(2 * queued_.size() + 1), queued_.push_back(step);
+    if (clock == Clock::kHost) add_lap(step, monotonic_ns() - began_);
+    if (clock == Clock::kDevice) record_event(2 * queued_.size() + 1), queued_.push_back(step);
   }
-  void note(const char* step, int64_t nanoseconds) { laps_[step].push_back(nanoseconds); }
+  void add_lap(const char* step, int64_t nanoseconds) { laps_[step].push_back(nanoseconds); }
 
   void wait() const;
-  // Gives the laps since it was last called, waiting for the device if need be.
+  // Returns the times measured since the last call. Waits for the device if necessary.
   Laps take();
   void destroy_events() { queued_.clear(), events_.clear(); }
 
  private:
-  void mark(size_t event);
+  void record_event(size_t event);
 
   std::shared_ptr<Scope> scope_;
   cudaStream_t stream_;

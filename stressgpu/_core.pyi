@@ -1,9 +1,18 @@
+"""The types of the C++ extension in csrc/, which runs cuDNN calls in tight loops."""
+
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 class LoadError(Exception): ...
 
 class StatusError(Exception):
+    """A cuDNN or driver call returned a failing status.
+
+    A failed destroy call is raised by the call that made it. If that call raises another error, or if a loop
+    is dropped without close(), then close() of the loop or else of its handle raises the failure, with
+    `__notes__` that say so. If neither is left to close, the failure goes to `sys.unraisablehook`.
+    """
+
     call: str
     status: str
     number: int

@@ -1,4 +1,4 @@
-"""The ways in which a device refuses or fails."""
+"""The exceptions that a Device raises."""
 
 import re
 from collections.abc import Iterator
@@ -13,33 +13,45 @@ class CallFailedError(Exception):
     call: str
     status: str
     number: int | None = None
-    last_error: str = ""
+    last_error: str = ""  # the library's own explanation
+    notes: tuple[str, ...] = ()  # for a destroy call: when it failed, and which others failed after it
 
     def __str__(self) -> str:
-        return f"{self.call} returned {self.status}"
+        notes = f" ({'; '.join(self.notes)})" if self.notes else ""
+        return f"{self.call} returned {self.status}{notes}"
 
     @property
     def means_unsupported(self) -> bool:
-        """cuDNN's 3005 to 3009 are named NOT_SUPPORTED too, but they mean a broken installation."""
+        """Whether the status means that the library does not support the requested work.
+
+        cuDNN's statuses 3005 to 3009 are also named NOT_SUPPORTED, but they mean a broken installation.
+        A destroy call requests no work, so its failure is always a fault.
+        """
+        if "Destroy" in self.call:
+            return False
         if self.status.startswith("CUDNN_") and self.number is not None:
             return 3000 <= self.number < 4000 and not 3005 <= self.number <= 3009
         return self.status == "CUBLAS_STATUS_NOT_SUPPORTED"
 
     @property
     def may_mean_no_memory(self) -> bool:
-        """cuDNN reports a failed allocation as INTERNAL_ERROR, often with no word of memory."""
+        """Whether too little free memory could explain the status.
+
+        cuDNN reports a failed allocation as INTERNAL_ERROR, and often does not mention memory.
+        """
         if self.status.startswith("CUDNN_") and self.number in (4000, 4003, 4004):
             return True
-        named = re.search("out.of.memory|MemoryAllocation", self.last_error, re.IGNORECASE)
-        return bool(named) or self.status in ("CUBLAS_STATUS_ALLOC_FAILED", "CUBLAS_STATUS_NOT_INITIALIZED")
+        mentions_memory = re.search("out.of.memory|MemoryAllocation", self.last_error, re.IGNORECASE)
+        cublas_statuses = ("CUBLAS_STATUS_ALLOC_FAILED", "CUBLAS_STATUS_NOT_INITIALIZED")
+        return bool(mentions_memory) or self.status in cublas_statuses
 
 
 class UnsupportedError(Exception):
-    """This GPU or library cannot do the case."""
+    """This GPU or library does not support the case."""
 
 
 class OwnLimitError(UnsupportedError):
-    """cuDNN could do the case, but not within stressgpu's memory, or not so that it can be checked."""
+    """cuDNN supports the case, but stressgpu has too little memory for it or cannot check its result."""
 
 
 class NoRoomError(Exception):
@@ -52,7 +64,10 @@ class UnavailableError(Exception):
 
 @contextmanager
 def refusals_as_unsupported() -> Iterator[None]:
-    """For set-up, where NOT_SUPPORTED is an answer. From work that has already run, it is a fault."""
+    """Turns a NOT_SUPPORTED status into UnsupportedError.
+
+    Use this only during set-up. The same status from work that has already run once is a fault.
+    """
     try:
         yield
     except CallFailedError as failure:

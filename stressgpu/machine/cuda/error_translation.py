@@ -1,4 +1,4 @@
-"""Turns the exceptions of _core and CuPy into the seam's."""
+"""Converts the exceptions of _core and CuPy into those of `stressgpu.machine.errors`."""
 
 import functools
 from collections.abc import Callable
@@ -18,11 +18,12 @@ _TAKEN_BY_ANOTHER_PROCESS = 46
 
 
 def name_of(cuda_error: Exception) -> str:
+    """Returns the status name in a CuPy error, such as cudaErrorIllegalAddress."""
     return str(cuda_error).partition(":")[0]
 
 
 def translated(call: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """CuPy does not say which CUDA call failed, so `call` does."""
+    """Returns a decorator that converts exceptions. `call` names the CUDA call, since CuPy does not."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)
@@ -30,7 +31,10 @@ def translated(call: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
             try:
                 return function(*args, **kwargs)
             except _core.StatusError as error:
-                raise CallFailedError(error.call, error.status, error.number, error.last_error) from None
+                notes = tuple(getattr(error, "__notes__", ()))
+                raise CallFailedError(
+                    error.call, error.status, error.number, error.last_error, notes
+                ) from None
             except _core.LoadError as error:
                 raise UnavailableError(str(error)) from None
             except CUDA_ERRORS as error:

@@ -1,4 +1,4 @@
-"""Builds the stand-in for cuDNN and the driver, and controls it."""
+"""Builds and controls a stub library that replaces cuDNN and the driver."""
 
 import ctypes
 import functools
@@ -19,7 +19,7 @@ class Call(NamedTuple):
 
 
 def include_folders():
-    """NVIDIA's wheels first, then a CUDA toolkit, as in the package's own build."""
+    """Returns the folders of NVIDIA's headers: wheels first, then a CUDA toolkit, as in CMakeLists.txt."""
     wheels = ("cudnn", "cuda_runtime", "cuda_nvcc", "cu13")
     roots = [Path(entry, "nvidia", wheel) for wheel in wheels for entry in sys.path]
     roots += [Path(toolkit) for toolkit in (os.environ.get("CUDA_HOME"), "/usr/local/cuda") if toolkit]
@@ -46,7 +46,7 @@ def fresh_stub(tmp_path_factory):
 class Stub:
     def __init__(self, path):
         self.path = str(path)
-        # PyDLL keeps the GIL, so held() can only be true if the held call gave it up.
+        # PyDLL keeps the GIL, so held() can only be true if the waiting call released the GIL.
         self._library = ctypes.PyDLL(self.path)
         self._library.stub_log.restype = ctypes.c_char_p
         self._library.stub_held.restype = ctypes.c_bool
@@ -61,6 +61,10 @@ class Stub:
         """Fails the call that will be at this index in calls()."""
         self._library.stub_fail(ctypes.c_long(index), status, text)
 
+    def fail_next(self, call, status):
+        """Fails the next call that has this name."""
+        self._library.stub_fail_next(call.encode(), status)
+
     def slow_down(self, call, milliseconds):
         self._library.stub_slow_down(call.encode(), milliseconds)
 
@@ -72,11 +76,11 @@ class Stub:
         return self._library.stub_held()
 
     def run_host_function(self):
-        """The one that was queued last. Call it once only."""
+        """Runs the host function that was queued last. Each may be run only once."""
         self._library.stub_run_host_function()
 
     def calls(self):
-        """Every call that returned a status since the last reset."""
+        """Returns every call that returned a status since the last reset."""
         rows = (line.split("|") for line in self._library.stub_log().decode().splitlines())
         return [
             Call(name, dict(zip(keys.replace(",", " ").split(), map(int, values.split()), strict=True)))
@@ -84,7 +88,7 @@ class Stub:
         ]
 
     def objects(self):
-        """The identities of the objects created and of those destroyed, each sorted."""
+        """Returns two sorted lists: the ids of the objects created, and of those destroyed."""
         calls = self.calls()
         return tuple(
             sorted(call.arguments[key] for call in calls if call.arguments.get(key))

@@ -1,4 +1,4 @@
-// Stands in for cuDNN and the driver: computes nothing, logs every call, and fails where it is told to.
+// A stub of cuDNN and the driver. It computes nothing, logs every call, and fails on request.
 // It includes NVIDIA's headers, so a wrong signature does not compile.
 #include <cuda.h>
 #include <cudnn.h>
@@ -10,7 +10,7 @@
 #include <string>
 #include <thread>
 
-// CUDA 13's header renames it, and drivers export both names.
+// CUDA 13's header renames this function, and drivers export both names.
 #undef cuEventElapsedTime
 
 namespace {
@@ -34,9 +34,14 @@ constexpr size_t kWorkspace = 1024, kReserve = 2048, kStates = 512, kWeights = 4
 
 struct State {
   size_t version = 91002;
-  long calls = 0, failing_call = -1;
-  int failing_status = 0;
-  std::string failing_text, last_error, log, slow_call;
+  long calls = 0;
+  struct Failure {
+    int status;
+    std::string text;
+  };
+  std::map<long, Failure> failures;          // by the index of the call
+  std::map<std::string, int> next_statuses;  // by the name of the call
+  std::string last_error, log, slow_call;
   int slow_milliseconds = 0;
   uintptr_t objects = 0;
   struct Pack {
@@ -58,6 +63,13 @@ void wait_for_release() {
   hold = held = false;
 }
 
+// Whether the call that is starting will fail.
+bool must_fail(const char* call) {
+  if (auto next = state.next_statuses.extract(call)) state.failures[state.calls] = {next.mapped(), ""};
+  return state.failures.count(state.calls);
+}
+
+// Logs a call, and returns the status that the test chose for it.
 template <typename... Values>
 int record(const char* call, const char* names, Values... values) {
   if (hold) wait_for_release();
@@ -66,14 +78,16 @@ int record(const char* call, const char* names, Values... values) {
   state.log += std::string(call) + "|" + names + "|";
   ((state.log += std::to_string((uintptr_t)values) + " "), ...);
   state.log += "\n";
-  if (state.calls++ != state.failing_call) return 0;
-  state.last_error = state.failing_text;
-  return state.failing_status;
+  const State::Failure* failure = must_fail(call) ? &state.failures[state.calls] : nullptr;
+  ++state.calls;
+  if (!failure) return 0;
+  state.last_error = failure->text;
+  return failure->status;
 }
 
 template <typename Object>
 Status create(const char* call, Object* object) {
-  const uintptr_t created = state.calls == state.failing_call ? 0 : ++state.objects;
+  const uintptr_t created = must_fail(call) ? 0 : ++state.objects;
   if (created) *object = reinterpret_cast<Object>(created);
   return Status(record(call, "created", created));
 }
@@ -90,7 +104,7 @@ void suggest(int* count, Performance* found) {
 
 }  // namespace
 
-// Logs the arguments under their names, and gives the status to return.
+// Logs the arguments under their names, and evaluates to the status to return.
 #define RECORD(...) Status(record(__func__, #__VA_ARGS__, ##__VA_ARGS__))
 #define PLAIN(name, ...) \
   Status name(__VA_ARGS__) { return RECORD(); }
@@ -114,18 +128,15 @@ extern "C" {
 
 void stub_reset() { state = {}; }
 void stub_set_version(size_t version) { state.version = version; }
-void stub_fail(long call, int status, const char* text) {
-  state.failing_call = call;
-  state.failing_status = status;
-  state.failing_text = text;
-}
+void stub_fail(long call, int status, const char* text) { state.failures[call] = {status, text}; }
+void stub_fail_next(const char* call, int status) { state.next_statuses[call] = status; }
 void stub_slow_down(const char* call, int milliseconds) {
   state.slow_call = call, state.slow_milliseconds = milliseconds;
 }
 const char* stub_log() { return state.log.c_str(); }
 void stub_hold(bool wanted) { hold = wanted; }
 bool stub_held() { return held; }
-// As the driver's thread would, when the stream reaches it.
+// Runs the queued host function, as the driver's thread would.
 void stub_run_host_function() { state.host_function(state.host_argument); }
 
 size_t cudnnGetVersion() { return state.version; }
