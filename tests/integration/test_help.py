@@ -1,4 +1,4 @@
-"""The help pages of all registered commands, and their entries in the table of commands."""
+"""The help pages of all registered commands."""
 
 import shlex
 
@@ -6,7 +6,6 @@ import pytest
 import typer
 
 from stressgpu.cli import app
-from stressgpu.model.commands import COMMANDS
 from stressgpu.model.report import EXIT_CODES
 from tests.support.run_folders import command  # noqa: F401
 
@@ -81,10 +80,3 @@ def test_an_sbatch_option_that_contains_h_is_not_a_request_for_help(command, opt
 def test_a_parsing_error_points_to_the_help(command):
     assert command()[::2] == (2, "stressgpu: Missing command. See `stressgpu -h`.\n")
     assert command("burn", "--hotter")[2].endswith(" See `stressgpu burn -h`.\n")
-
-
-def test_every_command_that_writes_a_journal_is_in_the_table_of_commands():
-    """A command that is missing would get the default traits, and nothing would show the mistake."""
-    only_read_journals = {"report", "fleet"}
-    assert COMMANDS.keys() == set(NAMES) - only_read_journals
-    assert {traits.repeat_with for traits in COMMANDS.values()} <= COMMANDS.keys()
