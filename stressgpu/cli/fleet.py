@@ -8,9 +8,8 @@ import typer
 from typer.core import TyperCommand
 
 from stressgpu.cli.application import app, examples
-from stressgpu.cli.options import Json
-from stressgpu.cli.output import console, print_json
-from stressgpu.cli.report import Strict, finish_summary
+from stressgpu.cli.options import Json, StrictSummary
+from stressgpu.cli.output import console, finish_summary, print_json
 from stressgpu.commands.burn import BurnOptions
 from stressgpu.model.errors import UsageError
 from stressgpu.model.events import FORMAT
@@ -87,7 +86,7 @@ def fleet(
             metavar="M", help="Cancel the queued jobs if none of this fleet's jobs has run for this long."
         ),
     ] = 60,
-    strict: Strict = False,
+    strict: StrictSummary = False,
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", help="Print the sbatch commands, and submit nothing. Works without Slurm."),
@@ -102,7 +101,7 @@ def fleet(
     ] = None,
     json: Json = False,
 ) -> int:
-    """Run a burn on each node of a Slurm cluster, and summarise the results.
+    """Run a burn on many Slurm nodes, and summarise the results.
 
     Each node gets its own job. Options that are not listed here are passed to sbatch. Options after `--` are
     passed to each burn: see `stressgpu burn --help`.

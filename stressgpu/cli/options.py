@@ -60,3 +60,7 @@ TriageMinutes = Annotated[
         "Triage runs only after a fault, and its time is added to the run.",
     ),
 ]
+StrictSummary = Annotated[
+    bool,
+    typer.Option("--strict", help="Do not pass a node that has warnings, or that differs from the others."),
+]

@@ -53,3 +53,12 @@ def finish(report: Report, folder: Path | None, json: bool) -> int:
         )
     print_result(summary(report, folder), report, json)
     return report.exit_code
+
+
+def finish_summary(summary: Summary, folder: Path, json: bool) -> int:
+    """Prints the summary of many runs, and returns its exit code."""
+    # Imported late, so that a burn can run where ClusterShell and junitparser are not installed.
+    from stressgpu.fleet.report.terminal import lines
+
+    print_result(lines(summary, folder), summary, json)
+    return summary.exit_code

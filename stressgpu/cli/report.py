@@ -6,42 +6,17 @@ from typing import Annotated
 import typer
 
 from stressgpu.cli.application import app, argument, examples
-from stressgpu.cli.options import Json
-from stressgpu.cli.output import console, finish, print_result
-from stressgpu.commands.report import ReportOptions, rebuild
+from stressgpu.cli.options import Json, StrictSummary
+from stressgpu.cli.output import console, finish, finish_summary
+from stressgpu.commands.report import ReportOptions, rebuild, summarise
 from stressgpu.fleet.find_runs import is_one_run
 from stressgpu.model.errors import UsageError
-from stressgpu.model.fleet_summary import Summary
 
-Strict = Annotated[
-    bool,
-    typer.Option("--strict", help="Do not pass a node that has warnings, or that differs from the others."),
-]
 _EXAMPLES = {
     "See what a run was doing when the machine crashed": "stressgpu report stressgpu-runs/20250131-093000",
     "Write a bundle for a bug report": "stressgpu report stressgpu-runs/20250131-093000 --bundle",
     "Summarise the runs of 16 nodes": "stressgpu report runs/ --expect-nodes 'gpu[01-16]'",
 }
-
-
-def finish_summary(summary: Summary, folder: Path, json: bool) -> int:
-    """Prints the summary of many runs, and returns its exit code."""
-    # Imported late, so that a burn can run where ClusterShell and junitparser are not installed.
-    from stressgpu.fleet.report.terminal import lines
-
-    print_result(lines(summary, folder), summary, json)
-    return summary.exit_code
-
-
-def _summarise(
-    runs: list[Path], out: Path | None, expected: list[str] | None, strict: bool
-) -> tuple[Summary, Path]:
-    from stressgpu.fleet.gather_results import GatherOptions, gather_results
-    from stressgpu.fleet.node_lists import expand
-
-    nodes = [name for text in expected or () for name in expand("--expect-nodes", text)]
-    options = GatherOptions(out, list(dict.fromkeys(nodes)), strict)
-    return gather_results(runs, options, console(stderr=True))
 
 
 @app.command(epilog=examples(_EXAMPLES))
@@ -55,7 +30,7 @@ def report(
             "summary does not pass.  [default: not checked]",
         ),
     ] = None,
-    strict: Strict = False,
+    strict: StrictSummary = False,
     bundle: Annotated[
         bool,
         typer.Option(
@@ -97,4 +72,4 @@ def report(
             "a bundle holds one run, but these arguments ask for a summary. Run "
             "`stressgpu report RUN --bundle` for each run, without --expect-nodes or --strict"
         )
-    return finish_summary(*_summarise(runs, out, expect_nodes, strict), json)
+    return finish_summary(*summarise(runs, out, expect_nodes, strict, console(stderr=True)), json)

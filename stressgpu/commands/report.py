@@ -1,4 +1,4 @@
-"""`report`: rebuilds the reports of a run from its journal. The journal is never changed."""
+"""`report`: rebuilds the reports of a run from its journal, or summarises many runs."""
 
 import os
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from rich.console import Console
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.errors import UsageError
+from stressgpu.model.fleet_summary import Summary
 from stressgpu.model.report import Report
 from stressgpu.readers.journal import JOURNAL, journal_in
 from stressgpu.report.bundle.archive import BUG_REPORT_HINT
@@ -85,7 +86,7 @@ def _write_reports(
 
 
 def rebuild(run: Path, options: ReportOptions, console: Console) -> tuple[Report, Path]:
-    """Writes the reports of one run again, and its bundle if requested. Returns the report and its folder."""
+    """Writes the reports and, if requested, the bundle of one run. The journal is never changed."""
     journal, bundle = journal_in(run), options.bundle or options.nvidia_bug_report
     folder = options.out or journal.parent
     try:
@@ -100,3 +101,16 @@ def rebuild(run: Path, options: ReportOptions, console: Console) -> tuple[Report
     elif bundle:
         print_plain(console, BUG_REPORT_HINT)
     return report, folder
+
+
+def summarise(
+    runs: list[Path], out: Path | None, expected: list[str] | None, strict: bool, console: Console
+) -> tuple[Summary, Path]:
+    """Writes one summary of many runs. Returns the summary and its folder."""
+    # Imported late, so that a burn can run where ClusterShell and junitparser are not installed.
+    from stressgpu.fleet.gather_results import GatherOptions, gather_results
+    from stressgpu.fleet.node_lists import expand
+
+    nodes = [name for text in expected or () for name in expand("--expect-nodes", text)]
+    options = GatherOptions(out, list(dict.fromkeys(nodes)), strict)
+    return gather_results(runs, options, console)
