@@ -1,4 +1,4 @@
-"""Gathers facts about the installation, and changes nothing."""
+"""Collects facts about the driver, the CUDA libraries and their environment. It changes nothing."""
 
 from pathlib import Path
 
@@ -19,18 +19,18 @@ __all__ = ["gpu_states", "installation"]
 
 
 def installation(copy: CudnnCopy | None, root: Path = Path("/")) -> Installation:
-    """Asks nothing of the kernel's driver, so a wedged one cannot hang it."""
+    """Describes the installation. It never calls the kernel driver, so a hung driver cannot block it."""
     sites = {site: wheels.installed_in(site) for site in library_files.site_folders(copy)}
-    libraries = library_files.within_reach(copy, sites, root)
-    cards = pci.cards(root)
-    described = driver.describe(root, libraries, None if cards is None else len(cards))
+    libraries = library_files.find_libraries(copy, sites, root)
+    gpus = pci.gpu_folders(root)
+    driver_info = driver.describe(root, libraries, None if gpus is None else len(gpus))
     return Installation(
-        driver=described,
+        driver=driver_info,
         libraries=libraries,
-        clashes=tuple(clash for site, found in sites.items() for clash in wheels.clashes(site, found)),
+        clashes=tuple(each for site, found in sites.items() for each in wheels.conflicts(site, found)),
         cache=jit_cache.describe(),
-        variables=environment_variables.that_matter(),
-        clean_loader_path=library_files.clean_loader_path(described, root),
+        variables=environment_variables.relevant_settings(),
+        clean_loader_path=library_files.clean_loader_path(driver_info, root),
         kernel_log=kmsg.read(root),
-        gpu_routes=pci.routes(cards or ()),
+        gpu_routes=pci.addresses_with_bridges(gpus or ()),
     )

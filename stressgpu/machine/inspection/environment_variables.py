@@ -1,8 +1,11 @@
-"""The variables that change what CUDA, cuBLAS, cuDNN or the loader does. Any other might hold a secret."""
+"""Reads the environment variables that affect CUDA, cuBLAS, cuDNN or the dynamic loader.
+
+No other variable is recorded, because it might contain a secret.
+"""
 
 import os
 
-from stressgpu.machine.inspection.file_access import encodable
+from stressgpu.machine.inspection.file_access import valid_utf8
 
 _NAMES = (
     "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MANAGED_FORCE_DEVICE_ALLOC",
@@ -22,9 +25,10 @@ _NAMES = (
     "CUDNN_ERRATA_JSON_FILE", "CUDNN_FORWARD_COMPAT_DISABLE", "CUDNN_LIB_CONFIG",
     "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT",
 )  # fmt: skip
-_SET_BY_THE_SUPERVISOR = ("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+_SET_BY_STRESSGPU = ("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 
-def that_matter() -> dict[str, str]:
-    settings = ((name, encodable(os.environ[name])) for name in _NAMES if name in os.environ)
-    return dict(setting for setting in settings if setting != _SET_BY_THE_SUPERVISOR)
+def relevant_settings() -> dict[str, str]:
+    """Returns the variables that are set, except the one setting that stressgpu makes itself."""
+    settings = ((name, valid_utf8(os.environ[name])) for name in _NAMES if name in os.environ)
+    return dict(setting for setting in settings if setting != _SET_BY_STRESSGPU)

@@ -1,4 +1,4 @@
-"""Gathering facts about an installation, from a made-up machine in a folder."""
+"""Tests the inspection of an installation, using a folder that imitates a machine's file system."""
 
 import json
 import os
@@ -30,7 +30,7 @@ XID = "4,7,99,-;NVRM: Xid (PCI:0000:3b:00): 48, an uncorrectable error\n SUBSYST
 def root(tmp_path, monkeypatch):
     own = SimpleNamespace(path=[str(tmp_path / "own" / SITE)], prefix=str(tmp_path / "own"), base_prefix="")
     monkeypatch.setattr(cudnn_copies, "sys", own)
-    monkeypatch.setattr(driver, "_ask_library", lambda: (None, None, False))
+    monkeypatch.setattr(driver, "_query_libcuda", lambda: (None, None, False))
     for name in (*environment_variables._NAMES, "VIRTUAL_ENV", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -64,11 +64,11 @@ def with_driver(root, nodes=NODES, modules=("nvidia_uvm", "nvidia", "ext4")):
 
 
 def loader_supplies(monkeypatch, library, stub=False):
-    monkeypatch.setattr(driver, "_ask_library", lambda: (str(library), 13000, stub))
+    monkeypatch.setattr(driver, "_query_libcuda", lambda: (str(library), 13000, stub))
 
 
-def bar(monkeypatch, *names):
-    """Modes do not bind root, who may be running the tests."""
+def deny_access(monkeypatch, *names):
+    """Patches os.access, because file permissions do not apply to root, who may be running the tests."""
     access = os.access
     monkeypatch.setattr(
         os, "access", lambda path, mode: access(path, mode) and not (mode & os.W_OK and path.name in names)
@@ -80,7 +80,7 @@ def test_an_empty_machine_gives_unknowns(root):
     assert found == Installation(driver=Driver(slept=found.driver.slept), cache=found.cache)
 
 
-def test_a_sound_driver_is_described_with_the_route_to_each_card(root, monkeypatch):
+def test_a_working_driver_is_described_with_the_pci_bridges_of_each_gpu(root, monkeypatch):
     with_driver(root)
     loader_supplies(monkeypatch, root / SYSTEM / "libcuda.so.580.65.06")
     (root / "sys/bus/pci/devices").mkdir(parents=True)
@@ -114,24 +114,24 @@ def test_a_sound_driver_is_described_with_the_route_to_each_card(root, monkeypat
         (("dxg",), ()),
     ],
 )
-def test_nodes_are_missing_only_where_cuda_needs_them(root, nodes, missing):
+def test_a_device_node_is_reported_missing_only_if_cuda_needs_it(root, nodes, missing):
     with_driver(root, nodes)
     found = installation(None, root).driver
     assert (found.missing_nodes, found.wsl) == (missing, "dxg" in nodes)
 
 
 @pytest.mark.parametrize(
-    ("names", "barred"),
+    ("names", "denied"),
     [
         (["nvidia0"], ()),
         (["nvidia0", "nvidia1"], ("/dev/nvidia0", "/dev/nvidia1")),
         (["nvidiactl", "nvidia1"], ("/dev/nvidiactl",)),
     ],
 )
-def test_another_jobs_gpu_does_not_count_as_barred(root, monkeypatch, names, barred):
+def test_another_jobs_gpu_is_not_reported_as_inaccessible(root, monkeypatch, names, denied):
     with_driver(root)
-    bar(monkeypatch, *names)
-    assert installation(None, root).driver.barred_nodes == barred
+    deny_access(monkeypatch, *names)
+    assert installation(None, root).driver.barred_nodes == denied
 
 
 def test_a_sandboxs_empty_module_list_is_unknown(root):
@@ -153,13 +153,13 @@ def test_a_suspend_shows_as_a_gap_between_two_clocks(root, monkeypatch, asleep, 
         (f"{SYSTEM}/libcuda.so.535.54.03", False),
     ],
 )
-def test_a_forward_compatibility_library_is_known_wherever_it_is_mounted(root, monkeypatch, supplied, compat):
+def test_a_forward_compatibility_library_is_recognised_in_any_folder(root, monkeypatch, supplied, compat):
     put(root / "usr/local/cuda-13.0/compat/lib.real/libcuda.so.580.65.06")
     loader_supplies(monkeypatch, put(root / supplied))
     assert installation(None, root).driver.compat is compat
 
 
-def test_every_copy_is_listed_once_with_its_version_and_origin(root, monkeypatch):
+def test_every_library_is_listed_once_with_its_version_and_origin(root, monkeypatch):
     wheel(root / "own" / SITE, "nvidia_cudnn_cu12", "9.19.0.56", CUDNN, CUDNN.replace("nn.", "nn_ops."))
     wheel(root / "own" / SITE, "nvidia_cublas", "13.1.0.3", "nvidia/cu13/lib/libcublas.so.13")
     put(root / "conda/lib/libcudnn.so.8"), put(root / "conda/conda-meta/cudnn-8.9.7.29-h09_3.json")
@@ -187,15 +187,15 @@ def test_every_copy_is_listed_once_with_its_version_and_origin(root, monkeypatch
     }
 
 
-def test_a_copy_that_only_the_option_names_is_listed(root):
+def test_a_cudnn_that_only_the_option_names_is_listed(root):
     copy = CudnnCopy(str(put(root / "archive/lib/libcudnn.so.9.3.0")))
     assert libraries(root, copy) == {"archive/lib/libcudnn.so.9.3.0": ("cudnn", "9.3.0", "named")}
 
 
-def test_clashes_are_found_in_the_environment_of_the_copy_under_test(root):
+def test_wheel_conflicts_are_found_in_the_environment_of_the_tested_cudnn(root):
     site = root / "theirs" / SITE
     wheel(site, "nvidia_cudnn_cu13", "9.19.0.56", CUDNN, text="first")
-    wheel(site, "nvidia_cudnn_cu12", "9.10.2.21", CUDNN, text="the last")
+    wheel(site, "nvidia_cudnn_cu12", "9.10.2.21", CUDNN, text="installed last")
     wheel(site, "nvidia_cublas_cu11", "11.11.3.6", "nvidia/cublas/lib/libcublas.so.11")
     wheel(site, "nvidia_cublas_cu12", "12.9.1.4", "nvidia/cublas/lib/libcublas.so.12")
     for name in ("cupy_cuda12x", "cupy_cuda13x"):
@@ -232,7 +232,7 @@ def test_only_listed_variables_that_the_user_set_are_recorded(root, monkeypatch,
     assert installation(None, root).variables == settings | shown
 
 
-def test_the_cache_is_examined_and_never_made(root, monkeypatch):
+def test_the_cache_is_inspected_but_never_created(root, monkeypatch):
     folder = root / "home/.nv/ComputeCache"
     cache = installation(None, root).cache
     assert (cache.path, cache.exists, cache.writable, folder.parent.exists()) == (
@@ -244,14 +244,14 @@ def test_the_cache_is_examined_and_never_made(root, monkeypatch):
     folder.mkdir(mode=0o700, parents=True)
     cache = jit_cache.describe()
     assert (cache.exists, cache.owned, cache.mode, cache.writable) == (True, True, "drwx------", True)
-    bar(monkeypatch, folder.name)
+    deny_access(monkeypatch, folder.name)
     monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
     monkeypatch.setenv("CUDA_CACHE_DISABLE", "1")
     cache = jit_cache.describe()
     assert (cache.owned, cache.writable, cache.disabled) == (False, False, True)
 
 
-def test_a_cache_below_a_file_cannot_be_made(root, monkeypatch):
+def test_a_cache_path_below_a_file_is_not_writable(root, monkeypatch):
     monkeypatch.setenv("CUDA_CACHE_PATH", str(put(root / "file") / "cache"))
     cache = jit_cache.describe()
     assert (cache.path, cache.exists, cache.writable) == (str(root / "file/cache"), False, False)
@@ -266,7 +266,7 @@ def test_the_kernel_log_is_read_without_waiting_for_more(root, text, xids):
         assert [message.xid for message in installation(None, root).kernel_log] == xids
 
 
-def test_a_stand_in_for_the_kernel_log_is_not_a_clean_log(root):
+def test_a_substitute_for_the_kernel_log_is_not_reported_as_a_clean_log(root):
     log = put(root / "dev/kmsg")
     assert installation(None, root).kernel_log is None
     log.unlink()
@@ -274,24 +274,24 @@ def test_a_stand_in_for_the_kernel_log_is_not_a_clean_log(root):
     assert installation(None, root).kernel_log is None
 
 
-def test_odd_names_files_and_variables_are_survived_and_can_be_stored(root, monkeypatch):
-    odd = root / os.fsdecode(b"caf\xe9 [1]")
-    wheel(odd / SITE, "nvidia_cudnn_cu12", "9.1.0.70", CUDNN)
-    put(odd / SITE / os.fsdecode(b"nvidia_cudnn_\xff.dist-info/RECORD"), f"\0,,\n{CUDNN}")
-    (odd / SITE / "cupy-1.dist-info/RECORD").mkdir(parents=True)
+def test_unusual_names_files_and_variables_cause_no_error_and_can_be_stored(root, monkeypatch):
+    unusual = root / os.fsdecode(b"caf\xe9 [1]")
+    wheel(unusual / SITE, "nvidia_cudnn_cu12", "9.1.0.70", CUDNN)
+    put(unusual / SITE / os.fsdecode(b"nvidia_cudnn_\xff.dist-info/RECORD"), f"\0,,\n{CUDNN}")
+    (unusual / SITE / "cupy-1.dist-info/RECORD").mkdir(parents=True)
     (root / "loop").symlink_to("loop")
-    (odd / "libcudnn.so.8").symlink_to("libcudnn.so.8")
+    (unusual / "libcudnn.so.8").symlink_to("libcudnn.so.8")
     put(root / "proc/driver/nvidia/version").write_bytes(b"\xff\xfe")
     put(root / "etc/ld.so.conf", "/a\0b\n/" + "x" * 5000)
     os.mkfifo(root / "proc/modules")
     impossible = f"{root}/{'x' * 5000}"
     monkeypatch.setenv(
-        "LD_LIBRARY_PATH", f"::{odd}:{root}/loop:{impossible}:{root}/etc/ld.so.conf:nvidia/a/lib"
+        "LD_LIBRARY_PATH", f"::{unusual}:{root}/loop:{impossible}:{root}/etc/ld.so.conf:nvidia/a/lib"
     )
     monkeypatch.setenv("LD_PRELOAD", f"/ {impossible}/libcudnn.so.9")
-    monkeypatch.setenv("VIRTUAL_ENV", str(odd))
+    monkeypatch.setenv("VIRTUAL_ENV", str(unusual))
     monkeypatch.setenv("CONDA_PREFIX", impossible)
-    monkeypatch.setenv("CUDA_CACHE_PATH", f"{odd}/{impossible}")
+    monkeypatch.setenv("CUDA_CACHE_PATH", f"{unusual}/{impossible}")
     found = installation(None, root)
     assert msgspec.json.decode(msgspec.json.encode(found), type=Installation) == found
     assert [(file.path, file.version) for file in found.libraries] == [
@@ -327,8 +327,8 @@ def test_on_this_machine_only_the_driver_library_is_loaded(tmp_path, body, versi
     (tmp_path / "libcuda.so.1").symlink_to(library)
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
     seen = json.loads(subprocess.check_output([sys.executable, "-c", PROBE], env=environment))
-    asked = [seen["driver"][name] for name in ("library", "library_version", "cuda_version", "stub")]
-    assert asked == [str(library), "550.54.14", version, stub]
+    libcuda = [seen["driver"][name] for name in ("library", "library_version", "cuda_version", "stub")]
+    assert libcuda == [str(library), "550.54.14", version, stub]
     assert [own.partition(".")[0] for own in seen["own"]] == ["9"]
     assert seen["loaded"] == []
 
@@ -337,7 +337,7 @@ def process(pid, used):
     return SimpleNamespace(pid=pid, usedGpuMemory=used)
 
 
-def test_each_gpu_and_mig_instance_has_its_memory_holders_and_mode(nvml_lists):
+def test_each_gpu_and_mig_instance_has_its_memory_users_and_compute_mode(nvml_lists):
     me, gone = os.getpid(), 2**30
     busy = Part(
         0,
