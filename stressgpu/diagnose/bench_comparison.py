@@ -1,4 +1,4 @@
-"""Sets one bench beside another. A false alarm costs more than a small change that is missed."""
+"""Compares a `bench` run with an earlier one. It prefers missing a small change to raising a false alarm."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from statistics import stdev
 
 from msgspec.structs import replace
 
-from stressgpu.diagnose.bench_statistics import figures
+from stressgpu.diagnose.bench_statistics import four_digits
 from stressgpu.model.bench import (
     LEAST_PASSES,
     BenchedGpu,
@@ -19,43 +19,52 @@ from stressgpu.model.bench import (
 )
 from stressgpu.model.report import GpuReport, Report
 
-# For what drifts more slowly than a run lasts, which no pass can show: the room, the host's other work.
-_DRIFT: dict[Clock, float] = {"device": 0.05, "host": 0.25, "batch": 0.25}
-_EVENT_RESOLUTION_US = 1.0  # two events, each good to half of this
-_DEVIATIONS, _WITH_PASSES = 3, 5  # and more with fewer, whose deviation is itself a poor guess
+# A margin for slow changes that one run's passes cannot show, such as room temperature or host load.
+_DRIFT_MARGIN: dict[Clock, float] = {"device": 0.05, "host": 0.25, "batch": 0.25}
+_EVENT_RESOLUTION_US = 1.0  # a timing uses two CUDA events, each accurate to half of this
+# The margin is wider with fewer passes than this, because their standard deviation is a poor estimate.
+_STANDARD_DEVIATIONS, _ENOUGH_PASSES = 3, 5
 
 
-def _deviations(measured: Measurement) -> float:
-    """Of single passes, and not of their mean: a whole run can be as far off as one pass."""
+def _log_margin(measured: Measurement) -> float:
+    """Returns the margin for random variation, as a natural logarithm.
+
+    It uses the deviation of single passes, not of their mean, because a whole run can vary as much as a pass.
+    """
     passes = measured.pass_medians_us
-    return _DEVIATIONS * math.sqrt(max(1, _WITH_PASSES / len(passes))) * stdev(map(math.log, passes))
+    deviations = _STANDARD_DEVIATIONS * math.sqrt(max(1, _ENOUGH_PASSES / len(passes)))
+    return deviations * stdev(map(math.log, passes))
 
 
-def noise(now: Measurement, earlier: Measurement) -> float:
-    """The factor by which chance could part the two medians."""
+def _noise_factor(now: Measurement, earlier: Measurement) -> float:
+    """Returns the factor by which the two medians could differ by chance."""
     resolution = _EVENT_RESOLUTION_US / min(now.median_us, earlier.median_us) * (now.clock == "device")
-    return (1 + _DRIFT[now.clock] + resolution) * math.exp(math.hypot(_deviations(now), _deviations(earlier)))
+    return (1 + _DRIFT_MARGIN[now.clock] + resolution) * math.exp(
+        math.hypot(_log_margin(now), _log_margin(earlier))
+    )
 
 
-def _contrast(now: Measurement, earlier: Measurement | None) -> TimingChange:
-    alone = TimingChange(gpu=now.gpu, section=now.section, name=now.name, outcome="only-now")
+def _timing_change(now: Measurement, earlier: Measurement | None) -> TimingChange:
+    unmatched = TimingChange(gpu=now.gpu, section=now.section, name=now.name, outcome="only-now")
     if earlier is None:
-        return alone
+        return unmatched
     if earlier.work != now.work:
-        return replace(alone, outcome="other-size")
+        return replace(unmatched, outcome="other-size")
     ratio = now.median_us / earlier.median_us
-    both = replace(alone, earlier_us=earlier.median_us, earlier_engine=earlier.engine, ratio=figures(ratio))
+    matched = replace(
+        unmatched, earlier_us=earlier.median_us, earlier_engine=earlier.engine, ratio=four_digits(ratio)
+    )
     if min(len(now.pass_medians_us), len(earlier.pass_medians_us)) < LEAST_PASSES:
-        return replace(both, outcome="too-few-passes")
-    limit = noise(now, earlier)
+        return replace(matched, outcome="too-few-passes")
+    limit = _noise_factor(now, earlier)
     outcome: Outcome = "slower" if ratio > limit else "faster" if ratio < 1 / limit else "within-noise"
-    return replace(both, outcome=outcome, noise=figures(limit))
+    return replace(matched, outcome=outcome, noise=four_digits(limit))
 
 
-def _pairs(
+def _pair_gpus(
     gpus: Sequence[GpuReport], earlier: Sequence[BenchedGpu]
 ) -> Iterator[tuple[GpuReport, BenchedGpu]]:
-    """Each with itself if it can be, or else with its own model, and with one not yet taken."""
+    """Pairs each GPU with an earlier one: preferably itself, then the same model, then an unpaired GPU."""
     taken = {gpu.uuid for gpu in gpus}
     for gpu in gpus:
         ranks = [(other.uuid != gpu.uuid, other.name != gpu.name, other.uuid in taken) for other in earlier]
@@ -67,7 +76,8 @@ def _pairs(
 def _differences(
     report: Report, earlier: EarlierBench, pairs: Sequence[tuple[GpuReport, BenchedGpu]]
 ) -> Iterator[str]:
-    facts: list[tuple[str, object, object]] = [
+    """Yields a sentence for each difference between the two runs' software and GPUs."""
+    properties: list[tuple[str, object, object]] = [
         ("cuDNN", earlier.cudnn, report.cudnn.version),
         ("The driver", earlier.driver, report.driver),
         ("The OS", earlier.system.get("os"), report.system.get("os")),
@@ -76,29 +86,32 @@ def _differences(
     ]
     for gpu, other in pairs:
         if gpu.uuid != other.uuid:
-            model = "another of the same model" if gpu.name == other.name else other.name
-            yield f"GPU {gpu.index}, {gpu.name}, is set beside the earlier GPU {other.index}, {model}."
+            model = "another GPU of the same model" if gpu.name == other.name else other.name
+            earlier_gpu = f"the earlier run's GPU {other.index} ({model})"
+            yield f"GPU {gpu.index} ({gpu.name}) is compared with {earlier_gpu}."
         limits = (watts and f"{watts:.0f} W" for watts in (other.power_limit_watts, gpu.power_limit_watts))
-        facts.append((f"GPU {gpu.index}'s power limit", next(limits), next(limits)))
-    for what, then, now in facts:
-        if then != now:
-            yield f"{what} was {then or 'unknown'}, and is now {now or 'unknown'}."
+        properties.append((f"GPU {gpu.index}'s power limit", next(limits), next(limits)))
+    for name, before, now in properties:
+        if before != now:
+            yield f"{name} was {before or 'unknown'}, and is now {now or 'unknown'}."
     if earlier.verdict != "pass":
         yield f"The earlier run did not pass: its verdict was {earlier.verdict}."
 
 
 def compared(report: Report, earlier: EarlierBench) -> Comparison | None:
-    """None if this run timed nothing."""
+    """Returns the comparison with the earlier run, or None if this run timed nothing."""
     timed = {each.gpu for each in report.timings}
-    if not (pairs := list(_pairs([gpu for gpu in report.gpus if gpu.uuid in timed], earlier.gpus))):
+    if not (pairs := list(_pair_gpus([gpu for gpu in report.gpus if gpu.uuid in timed], earlier.gpus))):
         return None
-    contrasts = []
+    changes = []
     for gpu, other in pairs:
-        theirs = {each.name: each for each in earlier.timings if each.gpu == other.uuid}
-        contrasts += [
-            _contrast(now, theirs.pop(now.name, None)) for now in report.timings if now.gpu == gpu.uuid
+        earlier_timings = {each.name: each for each in earlier.timings if each.gpu == other.uuid}
+        changes += [
+            _timing_change(now, earlier_timings.pop(now.name, None))
+            for now in report.timings
+            if now.gpu == gpu.uuid
         ]
-        contrasts += [
+        changes += [
             TimingChange(
                 gpu=gpu.uuid,
                 section=each.section,
@@ -106,8 +119,8 @@ def compared(report: Report, earlier: EarlierBench) -> Comparison | None:
                 outcome="only-earlier",
                 earlier_us=each.median_us,
             )
-            for name, each in theirs.items()
+            for name, each in earlier_timings.items()
         ]
     return Comparison(
-        file=earlier.file, differences=list(_differences(report, earlier, pairs)), contrasts=contrasts
+        file=earlier.file, differences=list(_differences(report, earlier, pairs)), contrasts=changes
     )

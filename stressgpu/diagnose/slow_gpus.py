@@ -1,4 +1,7 @@
-"""GPUs that are slower than their twins, or than they were. No table of models is needed for either."""
+"""Warns of a GPU that is slower than identical GPUs, or that became slower during the run.
+
+Both comparisons use only this run's measurements, so no table of expected speeds is needed.
+"""
 
 from collections.abc import Iterator
 from statistics import median
@@ -7,39 +10,41 @@ from stressgpu.diagnose.evidence import Evidence
 from stressgpu.model.machine import Gpu
 from stressgpu.model.report import Notice
 
-_SLOW = 0.9
-_LEAST_SPANS = 3
-# The heaviest cases of these are bound by the GPU. Lighter ones measure the host.
-_WORKLOADS = ("conv", "gemm")
-_STEP = "Check its cooling and power cables, and that no other program is using it."
+_SLOW_RATIO = 0.9
+_MIN_RATES = 3  # for a median that one outlier cannot move
+# The GPU limits the speed of these workloads' heaviest cases. In lighter work, the host does.
+_GPU_BOUND_WORKLOADS = ("conv", "gemm")
+_NEXT_STEP = "Check the GPU's cooling and power cables, and check that no other program is using it."
 
 
-def _behind_twins(evidence: Evidence, gpu: Gpu, workload: str, label: str, rates: list[float]) -> str | None:
-    def kind(card: Gpu) -> object:
-        return card.name, card.multiprocessors, card.power_limit_watts
+def _slower_than_others(
+    evidence: Evidence, gpu: Gpu, workload: str, label: str, rates: list[float]
+) -> str | None:
+    def model(of: Gpu) -> object:
+        return of.name, of.multiprocessors, of.power_limit_watts
 
-    twins = (other for other in evidence.survey.gpus if other.uuid != gpu.uuid and kind(other) == kind(gpu))
-    workload_counters = (evidence.workload_counters[twin.uuid, workload].steady.get(label) for twin in twins)
-    others = [
-        median(tally.warm_rates)
-        for tally in workload_counters
-        if tally and len(tally.warm_rates) >= _LEAST_SPANS
-    ]
-    if len(rates) >= _LEAST_SPANS and others and (ratio := median(rates) / median(others)) < _SLOW:
-        return f"It was {1 - ratio:.0%} slower than the GPUs like it, on {label}."
+    identical = (each for each in evidence.survey.gpus if each.uuid != gpu.uuid and model(each) == model(gpu))
+    same_case = (evidence.workload_counters[each.uuid, workload].steady.get(label) for each in identical)
+    others = [median(case.warm_rates) for case in same_case if case and len(case.warm_rates) >= _MIN_RATES]
+    if len(rates) >= _MIN_RATES and others and (ratio := median(rates) / median(others)) < _SLOW_RATIO:
+        return f"The GPU was {1 - ratio:.0%} slower than the identical GPUs in this run, on {label}."
     return None
 
 
-def _slowing(label: str, rates: list[float]) -> str | None:
+def _slower_than_at_start(label: str, rates: list[float]) -> str | None:
     third = len(rates) // 3
-    if third >= _LEAST_SPANS and (ratio := median(rates[-third:]) / median(rates[:third])) < _SLOW:
-        return f"It slowed by {1 - ratio:.0%} as the run went on, on {label}."
+    if third >= _MIN_RATES and (ratio := median(rates[-third:]) / median(rates[:third])) < _SLOW_RATIO:
+        return f"The GPU became {1 - ratio:.0%} slower during the run, on {label}."
     return None
 
 
 def speed_warnings(evidence: Evidence, gpu: Gpu) -> Iterator[Notice]:
-    for workload in _WORKLOADS:
+    """Yields the warnings about one GPU's speed on the heaviest case of each workload that it limits."""
+    for workload in _GPU_BOUND_WORKLOADS:
         if heaviest := evidence.workload_counters[gpu.uuid, workload].heaviest:
             label, rates = heaviest[0], heaviest[1].warm_rates
-            messages = (_behind_twins(evidence, gpu, workload, label, rates), _slowing(label, rates))
-            yield from (Notice(gpu.uuid, message, _STEP) for message in messages if message)
+            messages = (
+                _slower_than_others(evidence, gpu, workload, label, rates),
+                _slower_than_at_start(label, rates),
+            )
+            yield from (Notice(gpu.uuid, message, _NEXT_STEP) for message in messages if message)

@@ -1,17 +1,17 @@
-"""Readings over time, in memory that does not grow with the run."""
+"""Stores readings over time, in memory that does not grow with the length of the run."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-MOST_BUCKETS = 600
-_LONGEST_WORK_SECONDS = 30  # of one report's span, beyond which it is only set-up or a suspend
-_MOST_OPEN_SECONDS = 300
+MAX_BUCKETS = 600
+_MAX_WORK_SECONDS = 30  # in one `WorkDone` event. Any more time is setup or a suspend
+_MAX_OPEN_SECONDS = 300  # recent seconds to which late events can still add work
 
 
 @dataclass(slots=True)
 class Bucket:
-    """Consecutive readings. Their least and greatest survive any merging."""
+    """A summary of consecutive readings. Merging two buckets keeps the minimum and the maximum."""
 
     first: float
     last: float
@@ -36,29 +36,42 @@ class Bucket:
 
 
 class Series:
-    """Times are seconds since the run began. Buckets double in width whenever the run outgrows them."""
+    """Readings in time buckets, which double in width whenever there would be too many.
+
+    Times are seconds since the run started.
+    """
 
     def __init__(self, gap_seconds: float) -> None:
-        """Nothing is drawn across a longer silence than `gap_seconds`."""
+        """Readings that are more than `gap_seconds` apart are not joined in a plot."""
         self._gap_seconds, self._width = gap_seconds, 0.25
         self._buckets: dict[int, Bucket] = {}
 
     def extend(self, times: Sequence[float], values: Sequence[float]) -> None:
-        """`times` are in order."""
-        while times and times[-1] >= self._width * MOST_BUCKETS:
+        """Adds readings. `times` must be sorted."""
+        while times and times[-1] >= self._width * MAX_BUCKETS:
             self._width *= 2
-            narrow, self._buckets = self._buckets, {}
-            for index, bucket in narrow.items():
-                self._put(index // 2, bucket)
+            old_buckets, self._buckets = self._buckets, {}
+            for index, bucket in old_buckets.items():
+                self._merge_into(index // 2, bucket)
         start = 0
         while start < len(times):
             index = int(times[start] // self._width)
             end = bisect_left(times, (index + 1) * self._width, start + 1)
-            some = values[start:end]
-            self._put(index, Bucket(times[start], times[end - 1], min(some), max(some), sum(some), len(some)))
+            in_bucket = values[start:end]
+            self._merge_into(
+                index,
+                Bucket(
+                    times[start],
+                    times[end - 1],
+                    min(in_bucket),
+                    max(in_bucket),
+                    sum(in_bucket),
+                    len(in_bucket),
+                ),
+            )
             start = end
 
-    def _put(self, index: int, bucket: Bucket) -> None:
+    def _merge_into(self, index: int, bucket: Bucket) -> None:
         self._buckets[index] = self._buckets[index] | bucket if index in self._buckets else bucket
 
     def copy(self) -> "Series":
@@ -67,51 +80,53 @@ class Series:
         return other
 
     def stretches(self) -> Iterator[list[Bucket]]:
-        """Each has a gap before the next. One narrower than a bucket is too fine to be told."""
-        stretch: list[Bucket] = []
+        """Yields the buckets in groups, split at each gap. A gap shorter than a bucket is ignored."""
+        segment: list[Bucket] = []
         for _, bucket in sorted(self._buckets.items()):
-            if stretch and bucket.first - stretch[-1].last > max(self._gap_seconds, self._width):
-                yield stretch
-                stretch = []
-            stretch.append(bucket)
-        if stretch:
-            yield stretch
+            if segment and bucket.first - segment[-1].last > max(self._gap_seconds, self._width):
+                yield segment
+                segment = []
+            segment.append(bucket)
+        if segment:
+            yield segment
 
 
 class Rate:
-    """Work done in each second, by however many processes share the GPU."""
+    """The work done in each second, summed over all processes that share the GPU."""
 
     def __init__(self) -> None:
-        self._settled = Series(gap_seconds=1.0)
-        self._open: dict[int, list[float]] = {}  # by second: the work, and its time
+        self._closed = Series(gap_seconds=1.0)
+        self._open: dict[int, list[float]] = {}  # by second: [work done, fraction of the second busy]
 
     def add(self, end: float, seconds: float, work: int, processes: int) -> None:
+        """Spreads `work` evenly over the `seconds` before `end`."""
         rate, start = work / seconds, end - seconds
-        if seconds > _LONGEST_WORK_SECONDS or start < 0:
-            start = max(0.0, end - _LONGEST_WORK_SECONDS)
+        if seconds > _MAX_WORK_SECONDS or start < 0:
+            start = max(0.0, end - _MAX_WORK_SECONDS)
         second = int(start)
         while start < end:
-            slot = self._open.get(second) or self._begin(second)
+            totals = self._open.get(second) or self._open_second(second)
             second += 1
-            share = (second if second < end else end) - start
-            slot[0] += rate * share
-            slot[1] += share / processes
+            overlap = (second if second < end else end) - start
+            totals[0] += rate * overlap
+            totals[1] += overlap / processes
             start = second
 
-    def _begin(self, second: int) -> list[float]:
-        if len(self._open) >= _MOST_OPEN_SECONDS:
-            old = sorted(self._open)[:-_LONGEST_WORK_SECONDS]
-            self._extend(self._settled, old)
+    def _open_second(self, second: int) -> list[float]:
+        if len(self._open) >= _MAX_OPEN_SECONDS:
+            old = sorted(self._open)[:-_MAX_WORK_SECONDS]
+            self._extend(self._closed, old)
             for each in old:
                 del self._open[each]
-        slot = self._open[second] = [0.0, 0.0]
-        return slot
+        totals = self._open[second] = [0.0, 0.0]
+        return totals
 
     def during(self, second: int) -> float | None:
+        """Returns the rate in one recent second, or None if no work was reported for that second."""
         return self._rates([second])[0] if second in self._open else None
 
     def series(self) -> Series:
-        series = self._settled.copy()
+        series = self._closed.copy()
         self._extend(series, sorted(self._open))
         return series
 
@@ -119,5 +134,5 @@ class Rate:
         series.extend([second + 0.5 for second in seconds], self._rates(seconds))
 
     def _rates(self, seconds: Sequence[int]) -> list[float]:
-        # Reports that were held up and journalled together overlap, which must not look like a peak.
+        # Delayed events that were journalled together overlap in time. That must not look like a peak.
         return [work / busy if busy > 1 else work for work, busy in map(self._open.__getitem__, seconds)]

@@ -1,4 +1,7 @@
-"""What each GPU did when. It holds no outside text, so it is as fit to publish as the report beside it."""
+"""Records what each GPU did and when, for the plots and the live view.
+
+It holds no text from outside stressgpu, so it is as safe to publish as the report.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,19 +9,19 @@ from itertools import compress
 from operator import attrgetter
 from typing import Literal
 
+from stressgpu.diagnose.clock_events import ANY_HARDWARE_SLOWDOWN
 from stressgpu.diagnose.time_series import Rate, Series
 from stressgpu.model import events
 from stressgpu.model.faults import Fault
 
 Quantity = Literal["watts", "celsius", "sm_mhz", "flops", "bytes"]
-MarkKind = Literal["fault", "provoked", "alarm"]  # an alarm is the GPU's own, and need not be a fault
+MarkKind = Literal["fault", "provoked", "alarm"]  # the GPU reports an alarm, which may not be a fault
 
 _SAMPLED: tuple[Quantity, ...] = ("watts", "celsius", "sm_mhz")
-MOST_SPANS, MOST_MARKS = 600, 200
-_MOST_WAITING = 256
+MAX_SPANS, MAX_MARKS = 600, 200
+_SAMPLES_PER_BATCH = 256
 _STALE_SECONDS = 3.0
-_HARDWARE_SLOWDOWNS = 0x8 | 0x40 | 0x80
-_WORDS = {
+_FAULT_DESCRIPTIONS = {
     "status": "an error status",
     "mismatch": "a wrong result",
     "crash": "a crash",
@@ -28,28 +31,31 @@ _WORDS = {
 
 
 def in_brief(fault: Fault) -> str:
-    return _WORDS[fault.kind] + (f" in {fault.workload}" if fault.workload else "")
+    """Returns a few words for a fault, such as "a wrong result in conv"."""
+    return _FAULT_DESCRIPTIONS[fault.kind] + (f" in {fault.workload}" if fault.workload else "")
 
 
 @dataclass(slots=True)
 class Span:
-    workload: str | None  # None for several, each too short to tell apart
+    """A period in which one workload ran."""
+
+    workload: str | None  # None for several workloads that are each too short to show
     start: float
     end: float
 
 
 @dataclass(slots=True)
 class Mark:
-    """It stands for those of its kind that closely follow it, too."""
+    """A fault or an alarm at one time. It also represents those of the same kind that follow closely."""
 
     time: float
     kind: MarkKind
     what: str
 
 
-def _merged(spans: list[Span]) -> list[Span]:
-    """At most half of `MOST_SPANS` are left. Long ones stay as they are."""
-    short, merged = 4 * spans[-1].end / MOST_SPANS, spans[:1]
+def _merge_short_spans(spans: list[Span]) -> list[Span]:
+    """Merges neighbouring short spans, so that at most half of `MAX_SPANS` remain. Keeps long spans."""
+    short, merged = 4 * spans[-1].end / MAX_SPANS, spans[:1]
     for span in spans[1:]:
         last = merged[-1]
         if span.end - last.start <= short:
@@ -62,7 +68,7 @@ def _merged(spans: list[Span]) -> list[Span]:
 
 
 class Track:
-    """One GPU, or the host. Times are seconds since the run began."""
+    """The timeline of one GPU, or of the host. Times are seconds since the run started."""
 
     def __init__(self) -> None:
         self.running: Span | None = None
@@ -70,10 +76,10 @@ class Track:
         self.flops, self.bytes = Rate(), Rate()
         self.worked_at = 0.0
         self.latest: events.TelemetrySample | None = None
-        # Samples wait, because summing up many at once is several times as fast.
-        self.waiting: list[events.TelemetrySample] = []
+        # Samples are processed in batches, which is several times as fast.
+        self.pending_samples: list[events.TelemetrySample] = []
         self._readings = {name: Series(_STALE_SECONDS) for name in _SAMPLED}
-        self._uncorrected: int | None = None
+        self._ecc_uncorrected: int | None = None
         self._spans: list[Span] = []
         self._marks: dict[tuple[int, MarkKind], Mark] = {}
         self._mark_seconds = 0.125
@@ -93,19 +99,21 @@ class Track:
             last.end = span.end
         else:
             self._spans.append(span)
-        if len(self._spans) > MOST_SPANS:
-            self._spans = _merged(self._spans)
+        if len(self._spans) > MAX_SPANS:
+            self._spans = _merge_short_spans(self._spans)
 
     def mark(self, time: float, kind: MarkKind, what: str) -> None:
-        while time >= self._mark_seconds * MOST_MARKS:
+        """Adds a mark, unless its time slot has one of that kind. Slots double in width as the run grows."""
+        while time >= self._mark_seconds * MAX_MARKS:
             self._mark_seconds *= 2
             latest_first = sorted(self._marks.items(), reverse=True)
-            self._marks = {(index // 2, its_kind): mark for (index, its_kind), mark in latest_first}
+            self._marks = {(index // 2, mark_kind): mark for (index, mark_kind), mark in latest_first}
         self._marks.setdefault((int(time // self._mark_seconds), kind), Mark(time, kind, what))
 
-    def take_in_samples(self, began: float) -> None:
-        samples, self.waiting = sorted(self.waiting, key=attrgetter("time")), []
-        times = [sample.time - began if sample.time > began else 0.0 for sample in samples]
+    def process_samples(self, started_at: float) -> None:
+        """Adds the pending samples to the series, and marks the alarms that they show."""
+        samples, self.pending_samples = sorted(self.pending_samples, key=attrgetter("time")), []
+        times = [sample.time - started_at if sample.time > started_at else 0.0 for sample in samples]
         for name, series in self._readings.items():
             values = list(map(attrgetter(name), samples))
             if None in values:
@@ -118,20 +126,24 @@ class Track:
                 self.mark(time, "alarm", "the GPU was lost")
             elif sample.xids:
                 self.mark(time, "alarm", f"Xid {sample.xids[0]}")
-            elif sample.clock_events and sample.clock_events & _HARDWARE_SLOWDOWNS:
+            elif sample.clock_events and sample.clock_events & ANY_HARDWARE_SLOWDOWN:
                 self.mark(time, "alarm", "a hardware slowdown")
-            if (count := sample.ecc_uncorrected) != self._uncorrected and count is not None:
-                if self._uncorrected is not None and count > self._uncorrected:
+            if (count := sample.ecc_uncorrected) != self._ecc_uncorrected and count is not None:
+                if self._ecc_uncorrected is not None and count > self._ecc_uncorrected:
                     self.mark(time, "alarm", "an uncorrectable ECC error")
-                self._uncorrected = count
+                self._ecc_uncorrected = count
 
     def series(self, quantity: Quantity) -> Series:
         rates = {"flops": self.flops, "bytes": self.bytes}
         return rates[quantity].series() if quantity in rates else self._readings[quantity]
 
     def spans(self, until: float) -> list[Span]:
-        """One that never ended lasts `until` then."""
-        spans = _merged(self._spans) if any(span.workload is None for span in self._spans) else self._spans
+        """Returns the spans in order. A span that has not ended lasts until the time `until`."""
+        spans = (
+            _merge_short_spans(self._spans)
+            if any(span.workload is None for span in self._spans)
+            else self._spans
+        )
         last = self.running
         return spans + ([Span(last.workload, last.start, max(last.start, until))] if last else [])
 
@@ -140,8 +152,8 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Now:
-    """None where there is no fresh value."""
+class CurrentState:
+    """What a GPU is doing now. A value is None if there is no recent reading."""
 
     workload: str | None
     flops: float | None
@@ -151,38 +163,39 @@ class Now:
 
 
 class Timeline:
+    """The tracks of all GPUs and of the host, built from the run's events."""
+
     def __init__(self) -> None:
-        self.latest_workload: str | None = None  # to have begun, anywhere
-        self.investigations: dict[
-            int, tuple[str | None, str]
-        ] = {}  # the GPU and the fault that each is about
-        self._began = 0.0
+        self.latest_workload: str | None = None  # the last one to start, on any GPU or the host
+        # For each investigation's number: the GPU, and a short description of the fault.
+        self.investigations: dict[int, tuple[str | None, str]] = {}
+        self._started_at = 0.0
         self._tracks: dict[str | None, Track] = defaultdict(Track)
-        self._repeats: dict[str, tuple[str | None, MarkKind, str]] = {}
+        self._fault_marks: dict[str, tuple[str | None, MarkKind, str]] = {}  # by fault identity
 
     def add(self, event: events.Event) -> None:
         # Nearly every event of a long run is one of these two.
         if type(event) is events.TelemetrySample:
             track = self._tracks[event.gpu]
             track.latest = event
-            track.waiting.append(event)
-            if len(track.waiting) >= _MOST_WAITING:
-                track.take_in_samples(self._began)
+            track.pending_samples.append(event)
+            if len(track.pending_samples) >= _SAMPLES_PER_BATCH:
+                track.process_samples(self._started_at)
         elif type(event) is events.WorkDone:
-            if event.seconds > 0 and event.time > self._began:
+            if event.seconds > 0 and event.time > self._started_at:
                 track = self._tracks[event.gpu]
-                track.worked_at = time = event.time - self._began
+                track.worked_at = time = event.time - self._started_at
                 if event.flops:
                     track.flops.add(time, event.seconds, event.flops, track.processes)
                 if event.bytes:
                     track.bytes.add(time, event.seconds, event.bytes, track.processes)
         else:
-            self._add_rare(event, max(0.0, event.time - self._began))
+            self._add_other(event, max(0.0, event.time - self._started_at))
 
-    def _add_rare(self, event: events.Event, time: float) -> None:
+    def _add_other(self, event: events.Event, time: float) -> None:
         match event:
             case events.RunStarted():
-                self._began = event.time
+                self._started_at = event.time
             case events.TrialStarted():
                 self.latest_workload = event.workload
                 self._tracks[event.gpu].begin(event.workload, time)
@@ -191,27 +204,27 @@ class Timeline:
                 self._tracks[event.gpu].end(time)
             case events.FaultSeen(fault=fault):
                 kind: MarkKind = "provoked" if fault.provoked else "fault"
-                self._repeats[fault.error_and_place_key] = fault.gpu, kind, in_brief(fault)
+                self._fault_marks[fault.error_and_place_key] = fault.gpu, kind, in_brief(fault)
                 self._tracks[fault.gpu].mark(time, kind, in_brief(fault))
             case events.InvestigationStarted(fault=fault):
                 self.investigations[event.inquiry] = fault.gpu, in_brief(fault)
-            case events.FaultRepeated() if event.identity in self._repeats:
-                gpu, kind, what = self._repeats[event.identity]
+            case events.FaultRepeated() if event.identity in self._fault_marks:
+                gpu, kind, what = self._fault_marks[event.identity]
                 self._tracks[gpu].mark(time, kind, what)
 
     def track(self, gpu: str | None) -> Track:
         track = self._tracks.get(gpu) or Track()
-        track.take_in_samples(self._began)
+        track.process_samples(self._started_at)
         return track
 
-    def now(self, gpu: str | None, time: float) -> Now:
-        """`time` is the Unix time. A GPU that has gone silent must not keep its last readings."""
+    def now(self, gpu: str | None, time: float) -> CurrentState:
+        """Returns a GPU's state at a Unix time, without old readings, because the GPU may have stopped."""
         track = self._tracks.get(gpu) or Track()
         sample = track.latest if track.latest and time - track.latest.time < _STALE_SECONDS else None
-        # The latest second that every process has reported on.
+        # The latest second for which every process has reported its work.
         second = int(track.worked_at) - (1 if track.processes == 1 else 2)
-        working = time - self._began - track.worked_at < _STALE_SECONDS
-        return Now(
+        working = time - self._started_at - track.worked_at < _STALE_SECONDS
+        return CurrentState(
             track.running.workload if track.running else None,
             track.flops.during(second) if working else None,
             *((sample.watts, sample.celsius, sample.sm_mhz) if sample else ()),

@@ -1,4 +1,4 @@
-"""How a burn can go on testing the hardware around the software's faults."""
+"""Chooses how a burn avoids software faults, so that it can continue to test the hardware."""
 
 from collections import defaultdict
 
@@ -8,6 +8,7 @@ from stressgpu.model.trials import DOCTOR, Setup, Workarounds
 
 
 def workarounds(evidence: Evidence) -> Workarounds:
+    """Returns the setup changes to apply, the cases to exclude, and the GPUs that cannot use cuDNN."""
     variables: dict[str, str | None] = {}
     empty_cache, excluded_cases, without_cudnn = False, defaultdict(list), {}
     for fault, explanation in Diagnosis(evidence).explained():
@@ -17,7 +18,8 @@ def workarounds(evidence: Evidence) -> Workarounds:
             variables |= explanation.fix.variables
             empty_cache |= explanation.fix.empty_cache
         elif fault.workload == DOCTOR and explanation.cause != "cudnn-bug":
-            # The doctor pins nothing, so pinned workers may well be spared a mismatch.
+            # The preflight check lets the loader choose cuDNN's sub-libraries. Workers load them by
+            # path, so a mismatch may not affect them.
             if explanation.cause != "library-mismatch":
                 without_cudnn[fault.gpu] = explanation.cause
         elif fault.case and fault.workload and explanation.cause != "gpu-memory-exhausted":

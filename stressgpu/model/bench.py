@@ -1,17 +1,17 @@
-"""What `bench` is to time, and what it found."""
+"""What `bench` times, its measurements, and their comparison with an earlier run."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-# `host` and `device` time each step of a launch. `batch` times whole batches, to the end of their work.
+# `host` and `device` time each step of a launch. `batch` times a whole batch, until its work ends.
 Clock = Literal["host", "device", "batch"]
 Section = Literal["set-up", "conv", "rnn", "rate"]
 # Nanoseconds, by step: a cuDNN call's name, `handle` or `set-up`. A batch has `began` and `ended`.
 Laps = dict[str, list[int]]
-# Starts the names of the steps that a case takes once, before anything in cuDNN has been cached.
+# The prefix of the steps that a case runs only once, before cuDNN has cached anything.
 FIRST = "first "
-LEAST_PASSES = 3  # that say anything of the noise between runs
+LEAST_PASSES = 3  # fewer passes cannot estimate the noise between runs
 LEAST_SAMPLES_FOR_P99 = 100
 
 Microseconds = Annotated[float, Meta(ge=0.001, le=1e12)]
@@ -25,22 +25,24 @@ class Timing(Struct, frozen=True, kw_only=True):
 
     section: Section
     clock: Clock
-    seconds: float  # of samples, however long the set-up takes
-    launches: int  # in a batch, at most
+    seconds: float  # how long to take samples, not counting the setup
+    launches: int  # the maximum in one batch
     names: tuple[tuple[str, str], ...]  # each step to keep, with its name in the report
 
 
 class Measurement(Struct, frozen=True, kw_only=True):
+    """The timing statistics of one step on one GPU."""
+
     gpu: str
     section: Section
     name: str
     clock: Clock
-    work: str  # the case, at the size that it ran at
+    work: str  # the case's label, with the sizes that really ran
     engine: int | None = None  # the legacy algorithm or graph engine
     samples: int
-    median_us: Microseconds  # of the passes' medians
+    median_us: Microseconds  # the median of the passes' medians
     p99_us: float | None  # None with too few samples
-    spread: float | None  # the interquartile range, as a share of the median
+    spread: float | None  # the interquartile range, as a fraction of the median
     pass_medians_us: tuple[Microseconds, ...]
     tflops: float | None = None
     calls_per_second: float | None = None
@@ -54,7 +56,7 @@ class BenchedGpu(Struct, frozen=True, kw_only=True):
 
 
 class EarlierBench(Struct, frozen=True, kw_only=True):
-    """What a comparison needs of another run's report."""
+    """The parts of an earlier run's report that a comparison needs."""
 
     file: str
     verdict: str
@@ -67,7 +69,7 @@ class EarlierBench(Struct, frozen=True, kw_only=True):
 
 
 class TimingChange(Struct, frozen=True, kw_only=True):
-    """`ratio` is the time now over the time earlier. Within a factor of `noise`, either way, it is chance."""
+    """How one timing changed. `ratio` is now / earlier. Between 1 / `noise` and `noise`, it may be chance."""
 
     gpu: str
     section: Section
@@ -81,5 +83,5 @@ class TimingChange(Struct, frozen=True, kw_only=True):
 
 class Comparison(Struct, kw_only=True):
     file: str
-    differences: list[str]  # in versions and GPUs
+    differences: list[str]  # sentences on how the runs' versions and GPUs differ
     contrasts: list[TimingChange]

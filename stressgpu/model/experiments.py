@@ -1,17 +1,18 @@
-"""The things that triage can change, and what can come of changing one."""
+"""The changes that triage's experiments make, and their possible outcomes. Journals store these names."""
 
 from typing import Literal
 
 Change = Literal[
-    "again",  # the search for the fault, which ends at its first return and so is compared with nothing
-    "nothing",  # the baseline
-    "loader", "variable", "cache",
-    "copy", "engine", "api",
-    "gpu", "core", "no-cudnn",
-    "one-process", "steady", "light", "alone",
+    "again",  # the search for the fault. It stops at the first failure, so nothing is compared with it
+    "nothing",  # the baseline, with which the changes are compared
+    "loader", "variable", "cache",  # a clean loader path, a variable unset, an empty JIT cache
+    "copy", "engine", "api",  # another installation of the library, another algorithm, the other cuDNN API
+    "gpu", "core", "no-cudnn",  # another GPU, the other CPU cores, equally heavy work without cuDNN
+    "one-process", "steady", "light", "alone",  # changes of the load. With "alone", the other GPUs are idle
     "more-memory",
-    "multiprocessors", "memory", "host",  # tests of one part
+    "multiprocessors", "memory", "host",  # tests of one hardware part, which do not run the failing work
 ]  # fmt: skip
+# "undecided" means that it has not failed, but has had too few tries to pass.
 Outcome = Literal["fails", "passes", "undecided", "not-run"]
 
 SETUP_CHANGES: tuple[Change, ...] = ("loader", "variable", "cache")

@@ -1,4 +1,4 @@
-"""What can be learnt of a machine's set-up without running any work. None means that it could not be read."""
+"""Facts about a machine's installation, read without running any work. None means that a read failed."""
 
 from typing import Literal
 
@@ -16,17 +16,17 @@ class _Facts(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class Driver(_Facts, frozen=True, kw_only=True):
     kernel_version: str | None = None
-    library: str | None = None  # the libcuda that was really mapped
+    library: str | None = None  # the libcuda that was really loaded
     library_version: str | None = None
-    cuda_version: int | None = None  # the newest CUDA that it runs, as 13000 for 13.0
+    cuda_version: int | None = None  # the newest CUDA that it supports, such as 13000 for 13.0
     cards: int | None = None  # NVIDIA GPUs on the PCI bus
     modules: tuple[str, ...] | None = None  # which of nvidia, nvidia_uvm and nouveau are loaded
-    missing_nodes: tuple[str, ...] = ()  # that CUDA needs, though the kernel module is loaded
-    barred_nodes: tuple[str, ...] = ()  # that this user may not read and write
+    missing_nodes: tuple[str, ...] = ()  # device nodes that CUDA needs, if the kernel module is loaded
+    barred_nodes: tuple[str, ...] = ()  # device nodes that this user cannot read and write
     slept: bool = False  # the machine has been suspended since it booted
-    stub: bool = False  # `library` is the toolkit's stand-in, which is only for linking
+    stub: bool = False  # `library` is the CUDA toolkit's stub, which is only for linking
     compat: bool = False  # `library` is from a forward-compatibility package
-    wsl: bool = False  # the GPU is reached through Windows, with no NVIDIA module or nodes
+    wsl: bool = False  # the GPU is accessed through Windows, with no NVIDIA module or device nodes
 
 
 class LibraryFile(_Facts, frozen=True, kw_only=True):
@@ -50,17 +50,17 @@ class JitCache(_Facts, frozen=True, kw_only=True):
     owner: str | None = None
     owned: bool = True  # by this user
     mode: str | None = None
-    writable: bool = True  # or, if it does not exist, it could be made
+    writable: bool = True  # or, if it does not exist, it can be created
     free_bytes: int | None = None
 
 
 class KernelMessage(_Facts, frozen=True, kw_only=True):
     kind: MessageKind
-    line: str  # the latest, if there were several
+    line: str  # the latest line, if the message occurred several times
     count: int = 1
     xid: int | None = None
-    pci_address: str | None = None  # domain, bus and device in lower case, as 0000:02:00
-    corrected: bool = False  # PCIe errors, every one of which the link repaired
+    pci_address: str | None = None  # domain, bus and device in lower case, such as 0000:02:00
+    corrected: bool = False  # these are PCIe errors, and the link corrected all of them
 
 
 class Installation(_Facts, frozen=True, kw_only=True):
@@ -68,7 +68,9 @@ class Installation(_Facts, frozen=True, kw_only=True):
     libraries: tuple[LibraryFile, ...] = ()
     clashes: tuple[WheelConflict, ...] = ()
     cache: JitCache | None = None
-    variables: dict[str, str] = {}  # those that are set and change what CUDA, cuDNN or the loader does
+    variables: dict[
+        str, str
+    ] = {}  # the variables that are set and change what CUDA, cuDNN or the loader does
     # LD_LIBRARY_PATH without the folders that supply CUDA libraries, except any that the driver comes from.
     clean_loader_path: str | None = None
     kernel_log: tuple[KernelMessage, ...] | None = None
@@ -76,12 +78,16 @@ class Installation(_Facts, frozen=True, kw_only=True):
 
 
 class MemoryUser(_Facts, frozen=True, kw_only=True):
+    """A process that uses GPU memory."""
+
     pid: int
-    name: str | None = None  # never its command line
+    name: str | None = None  # the program's name, never its command line
     bytes: int | None = None
 
 
 class GpuState(_Facts, frozen=True, kw_only=True):
+    """The state of one GPU while stressgpu uses none of its memory."""
+
     uuid: str
     free_bytes: int | None = None
     holders: tuple[MemoryUser, ...] | None = None

@@ -1,4 +1,4 @@
-"""What `repro` is asked to run, and what comes of running it."""
+"""The input of `repro`, the results of its tries, and the descriptions of reproducers."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from stressgpu.model.cases import ConvForward, CudnnCase, ListedCase
 from stressgpu.model.faults import Fault
 from stressgpu.model.trials import ReproCondition
 
-# The least work that shows a handle to be usable.
+# A tiny convolution that shows that a cuDNN handle works.
 HANDLE_TEST_CONV = ConvForward(
     dtype="fp32",
     input=(2, 16, 16, 16),
@@ -29,22 +29,24 @@ class LeftOut(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True, kw_only=True):
+    """The cases that `repro` is asked to run, and where they came from."""
+
     kind: Literal["recipe", "case", "run", "cudnn-log", "pytorch"]
     name: str
     cases: tuple[ListedCase, ...]  # the failing or last call first
     left_out: tuple[LeftOut, ...] = ()
-    missed: str | None = None  # the call that failed there, if it is among no case
-    notes: tuple[str, ...] = ()  # sentences: what failed there, and where a replay differs from the original
+    missed: str | None = None  # the call that originally failed, if no case contains it
+    notes: tuple[str, ...] = ()  # sentences on what originally failed, and on how a replay differs
 
 
 class Replay(Struct, kw_only=True):
-    """Every try under one condition, on one GPU. The interval is exact, two-sided and at 95%."""
+    """The totals of all tries under one condition, on one GPU. `interval` is exact and two-sided (95%)."""
 
     condition: ReproCondition
     gpu: str | None
     tries: int
     failures: int
-    interval: tuple[float, float]  # of the share of tries that fail
+    interval: tuple[float, float]  # for the fraction of tries that fail
     provoked: bool  # the condition causes these failures on purpose
     errors: list[str]
     fails_with_free_bytes: int | None = None  # the threshold lies between these two
@@ -53,13 +55,14 @@ class Replay(Struct, kw_only=True):
 
 
 class Reproducer(Struct, frozen=True, kw_only=True):
-    """One standalone C++ file. The fault's conditions give its processes, pulse, memory and set-up."""
+    """One standalone C++ file. It uses the processes, load pattern, free memory and setup of its fault."""
 
-    file: str  # within the run folder
+    file: str  # relative to the run folder
     fault: Fault
     case: CudnnCase
     shrunk_from: CudnnCase | None = None
-    calls: int = 1  # that each process makes
-    launches: int = 1  # of fresh processes, one after another
-    outcome: Literal["not-run", "fault-shown", "other-fault", "no-fault"] = "not-run"  # of this very file
-    detail: str = ""  # what it printed last, or why it was not run
+    calls: int = 1  # in each process
+    launches: int = 1  # how many new processes to start, one after another
+    # The result of compiling and running this file.
+    outcome: Literal["not-run", "fault-shown", "other-fault", "no-fault"] = "not-run"
+    detail: str = ""  # the program's last output, or why it was not run

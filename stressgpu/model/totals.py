@@ -1,35 +1,38 @@
-"""What a run's readings add up to, in a size that does not grow with its length."""
+"""The totals of a run's work and telemetry. Their size does not grow with the length of the run."""
 
 from msgspec import Struct, field
 
-_MOST_KEPT = 256
+_MAX_VALUES = 256
 
 
-def _scattered(number: int) -> int:
-    """A regular choice could keep in step with the rounds, and see only one moment of each."""
+def _pseudo_random(number: int) -> int:
+    """Returns a hash of the number.
+
+    Sampling at regular intervals could match the period of the burn's rounds, and miss most of each round.
+    """
     return number * 2654435761 % 2**32 >> 8
 
 
 class Series(Struct, omit_defaults=True):
-    """Every value, in order. Once there are many, one from each run of `stride` values."""
+    """A sample of values, in order. It keeps all of them at first, and later one from every `stride`."""
 
     values: list[float] = []
     stride: int = 1
     count: int = 0
 
     def add(self, value: float) -> None:
-        block, place = divmod(self.count, self.stride)
+        block, offset = divmod(self.count, self.stride)
         self.count += 1
-        if place == _scattered(block) % self.stride:
+        if offset == _pseudo_random(block) % self.stride:
             self.values.append(value)
-        if self.count == _MOST_KEPT * self.stride:
+        if self.count == _MAX_VALUES * self.stride:
             pairs = zip(self.values[::2], self.values[1::2], strict=True)
-            self.values = [pair[_scattered(self.count + at) % 2] for at, pair in enumerate(pairs)]
+            self.values = [pair[_pseudo_random(self.count + index) % 2] for index, pair in enumerate(pairs)]
             self.stride *= 2
 
 
 class CaseTotals(Struct, omit_defaults=True):
-    """The spans in which one case had its GPU to itself."""
+    """The totals of the periods in which one case was the only work on its GPU."""
 
     seconds: float = 0.0
     flops: int = 0
@@ -46,17 +49,17 @@ class CaseTotals(Struct, omit_defaults=True):
 
     @property
     def warm_rates(self) -> list[float]:
-        """Operations a second, in order."""
+        """The operations per second that were measured after the warm-up, in order."""
         return self.rates.values
 
     @property
     def weight(self) -> tuple[bool, int, int]:
-        """By floating-point work. Transfers and sweeps count by their bytes."""
+        """A sort key for how heavy the case is: floating-point work first, then by flops, then by bytes."""
         return not self.in_integers, self.flops, self.bytes
 
 
 class WorkTotals(Struct, kw_only=True):
-    """One workload on one GPU, or on the host."""
+    """The totals of one workload on one GPU, or on the host."""
 
     gpu: str | None
     workload: str
@@ -70,7 +73,10 @@ class WorkTotals(Struct, kw_only=True):
 
 
 class TelemetryTotals(Struct, omit_defaults=True):
-    """Counters, peaks and flags are keyed by their names in a reading, and slowdowns by their bits."""
+    """The totals of one GPU's telemetry.
+
+    Counters, peaks and flags use the field names of `TelemetrySample`. Slowdowns use NVML's reason bits.
+    """
 
     samples: int = 0
     answered: bool = False

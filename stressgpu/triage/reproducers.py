@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.findings import Diagnosis
-from stressgpu.diagnose.replay_results import TIMES_THE_USUAL_WAIT
+from stressgpu.diagnose.reproducer_plans import RUN_LENGTH_FACTOR
 from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.cases import CudnnCase
 from stressgpu.model.events import ReproducerMade, WarningIssued
@@ -124,7 +124,7 @@ class ReproducerBuilder:
                     calls = (
                         1
                         if always_fails and original_fault.recurs
-                        else TIMES_THE_USUAL_WAIT * calls // failures_needed
+                        else RUN_LENGTH_FACTOR * calls // failures_needed
                     )
                     resolved = seen.case if isinstance(seen.case, CudnnCase) else case
                     found = replace(

@@ -91,7 +91,7 @@ def test_nodes_that_die_fail_to_start_a_burn_or_do_not_exist(slurm, run_json, mo
     result = run_json("fleet", "--nodes", "gpu[1-4]", "--out", "a\\%j", "--launcher", "fake-burn")
     assert [state for _, _, state in result.rows] == ["node-failed", "killed", "missing", "refused"]
     assert (result.code, result.summary["counts"]["incomplete"]) == (INCOMPLETE, 4)
-    assert "Last to have run: `conv`" in result.reasons("gpu1")
+    assert "The last work to finish: `conv`" in result.reasons("gpu1")
     assert "code 125" in result.reasons("gpu3") and "no such image" in result.reasons("gpu3")
 
 

@@ -87,7 +87,7 @@ def test_only_the_runs_own_files_are_replaced(command, tmp_path):
         path.write_bytes(early[path])
     (run / "report.json").write_bytes(bytes(100))  # as a power cut leaves it
     assert command("report", run, "--bundle")[0] == INCONCLUSIVE
-    assert "stopped without a word" not in (run / "report.md").read_text()
+    assert "stopped unexpectedly" not in (run / "report.md").read_text()
     before = files_in(folder_with(run, journal(seed=8)))
     assert (command("report", run)[0], files_in(run)) == (WRONG_CALL, before)
 
@@ -137,18 +137,18 @@ def test_a_run_that_is_still_going_is_reported_as_running(command, tmp_path):
         for event in journal(*PULSE, end=None):
             writer.record(event)
         code, out, _ = command("report", writer.folder)
-        assert code == INCOMPLETE and "still going" in out and "`pulse`" in out
-    assert "stopped without a word" in command("report", writer.folder)[1]
+        assert code == INCOMPLETE and "still in progress" in out and "`pulse`" in out
+    assert "stopped unexpectedly" in command("report", writer.folder)[1]
 
 
 def test_a_growing_journal_from_another_machine_is_reported_as_running(command, tmp_path, monkeypatch):
     run = folder_with(tmp_path / "run", journal(end=None, origin=Origin(boot="elsewhere")))
     monkeypatch.setattr(load_journal.time, "time", lambda: START + 1)
     monkeypatch.setattr(load_journal.time, "sleep", lambda _: None)
-    assert "stopped without a word" in command("report", run)[1]
+    assert "stopped unexpectedly" in command("report", run)[1]
     longer = journal(*PULSE, end=None, origin=Origin(boot="elsewhere"))
     monkeypatch.setattr(load_journal.time, "sleep", lambda _: folder_with(run, longer))
-    assert "still going" in command("report", run)[1]
+    assert "still in progress" in command("report", run)[1]
 
 
 def test_a_run_that_ends_during_the_rebuild_keeps_its_verdict(command, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Hand-built journals."""
+"""Builds journals for tests, event by event."""
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ FINISHED = events.RunEnded(how="finished")
 
 
 def card(index=0, **changes):
+    """Returns a test GPU."""
     gpu = Gpu(
         uuid=f"GPU-{index}",
         index=index,
@@ -32,10 +33,12 @@ def card(index=0, **changes):
 
 
 def installed(**facts):
+    """Returns the event that records these facts about the installation."""
     return events.InstallationInspected(installation=Installation(**facts))
 
 
 def worked(gpu, workload, **changes):
+    """Returns an event for one second of checked work."""
     work = events.WorkDone(
         gpu=gpu, workload=workload, case="small", op=workload, seconds=1.0, calls=300, checked_calls=300
     )
@@ -43,6 +46,7 @@ def worked(gpu, workload, **changes):
 
 
 def trial(gpu, workload, *inside):
+    """Returns a trial's start and end events, with the given events between them."""
     return [
         events.TrialStarted(gpu=gpu, workload=workload, seconds=1.0, conditions=Conditions()),
         *inside,
@@ -58,7 +62,10 @@ def memory_covered(gpu, gib):
 
 
 def journal(*extra, gpus=None, planned=("conv",), idle=(), end=FINISHED, **options):
-    """A run in which every planned workload checks something, but for the (gpu, workload) pairs in `idle`."""
+    """Returns the events of a run, with `extra` before its end.
+
+    Every planned workload checks something, except the (gpu, workload) pairs in `idle`.
+    """
     gpus = (card(0), card(1)) if gpus is None else tuple(gpus)
     started = events.RunStarted(
         format=events.FORMAT,
@@ -78,7 +85,10 @@ def journal(*extra, gpus=None, planned=("conv",), idle=(), end=FINISHED, **optio
 
 
 def evidence_of(lines):
-    """An event's own time counts from the start of the run. One with none follows the last at once."""
+    """Returns the evidence from these events.
+
+    An event's time is in seconds since the run started. An event without one gets the previous event's time.
+    """
     evidence, now = Evidence(), 0.0
     for event in lines:
         now = event.time or now
@@ -87,15 +97,17 @@ def evidence_of(lines):
 
 
 def judged(lines):
+    """Returns the report for these events."""
     return build_report(evidence_of(lines))
 
 
 def report_of(*extra, **options):
+    """Returns the report for `journal(*extra, **options)`."""
     return judged(journal(*extra, **options))
 
 
 def verdicts(report):
-    """Of each GPU, and then of the host."""
+    """Returns the verdict of each GPU, and then the host's."""
     return [part.verdict for part in (*report.gpus, report.host)]
 
 
@@ -104,4 +116,5 @@ def causes(report):
 
 
 def answer(report):
+    """Returns the run's verdict, followed by the cause of each finding."""
     return report.verdict, *causes(report)

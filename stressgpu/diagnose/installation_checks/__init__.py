@@ -1,15 +1,15 @@
-"""Pure rules, from the facts of an installation to checks."""
+"""The checks that `doctor` shows. Each is a pure function of the facts that were read from the machine."""
 
 from collections.abc import Sequence
 
-from stressgpu.diagnose.installation_checks.driver import (
-    driver_access_problem,
-    driver_checks,
-    driver_mismatch,
-)
-from stressgpu.diagnose.installation_checks.gpus import architecture_problem, describe_memory, gpu_checks
+from stressgpu.diagnose.installation_checks.architecture import architecture_problem
+from stressgpu.diagnose.installation_checks.device_nodes import driver_access_problem
+from stressgpu.diagnose.installation_checks.driver import driver_checks, driver_mismatch
+from stressgpu.diagnose.installation_checks.gpu_memory import describe_memory
+from stressgpu.diagnose.installation_checks.gpus import gpu_checks
 from stressgpu.diagnose.installation_checks.kernel_log import kernel_log_checks
-from stressgpu.diagnose.installation_checks.libraries import library_checks, rival_libraries
+from stressgpu.diagnose.installation_checks.libraries import library_checks
+from stressgpu.diagnose.installation_checks.loader import rival_libraries
 from stressgpu.diagnose.installation_checks.user_environment import (
     HIDING_KERNELS,
     cache_check,
@@ -40,7 +40,10 @@ def checks(
     mapped: LibrariesMapped | None,
     chosen: str | None,
 ) -> list[Check]:
-    """`mapped` is what an unpinned process mapped, and `chosen` is the libcudnn under test."""
+    """Returns every check of the installation.
+
+    `mapped` is what a process loaded in the user's environment. `chosen` is the libcudnn under test.
+    """
     return [
         *driver_checks(installation.driver, mapped, cuda_works=bool(gpus)),
         *library_checks(installation, mapped, chosen),

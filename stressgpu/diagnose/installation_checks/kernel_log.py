@@ -1,77 +1,85 @@
-"""Trouble that the kernel logged before the run."""
+"""Checks the kernel log for GPU, CPU and PCIe errors from before the run."""
 
 from collections.abc import Sequence
 
-from stressgpu.diagnose.installation_checks.helpers import note, ok, unknown, warning
+from stressgpu.diagnose.installation_checks.statuses import note, ok, unknown, warning
+from stressgpu.diagnose.telemetry_problems import LOOK_UP_XID
 from stressgpu.diagnose.xids import subject_of
 from stressgpu.model.installation import Installation, KernelMessage
 from stressgpu.model.machine import Gpu
 from stressgpu.model.report import Check
 
 _NAME = "kernel-log"
+# For each kind of message: what it shows, and the next step. An Xid is described by its number.
 _KINDS = {
-    "xid": (
-        "",
-        "Look it up in NVIDIA's Xid catalogue, and run `sudo nvidia-bug-report.sh` before any reboot.",
-    ),
+    "xid": ("", LOOK_UP_XID),
     "off-the-bus": (
-        "a GPU falling off the bus",
-        "Switch the machine off, then check the card's seating, its power cables and its cooling.",
+        "a GPU that disconnected from the PCIe bus",
+        "Turn the machine off. Check that the GPU is fully inserted, and check its power cables and cooling.",
     ),
     "init-failed": (
-        "the driver failing to start a GPU",
-        "Check that `nvidia-smi -L` lists every card; if not, switch off and on, and check its power cables.",
+        "that the driver failed to start a GPU",
+        "Check that `nvidia-smi -L` lists every GPU. If one is missing, turn the machine off, "
+        "check that GPU's power cables, and turn the machine on again.",
     ),
     "api-mismatch": (
-        "a program using another version of the driver's libraries",
-        "If it recurs, reboot, or reinstall the driver so that all its parts have one version.",
+        "a program that used another version of the driver's libraries",
+        "If this happens again, reboot, or reinstall the driver so that all its parts have the same version.",
     ),
     "machine-check": (
         "an error in the CPU or its memory",
-        "Read `sudo dmesg | grep -iE 'mce|edac|hardware error'`, undo any overclock, and test the RAM.",
+        "Run `sudo dmesg | grep -iE 'mce|edac|hardware error'` for details. "
+        "Disable any overclocking, and test the RAM.",
     ),
     "pcie-error": (
         "a PCIe error",
-        "Find the device with `lspci -tv`, and reseat it and any riser.",
+        "Find the device with `lspci -tv`. Remove and reinsert the device and any riser.",
     ),
 }
 
 
 def _gpu_at(address: str | None, gpus: Sequence[Gpu]) -> str | None:
-    """None also where MIG instances share the address. NVML writes a longer domain than the kernel does."""
-    there = [
+    """Returns the UUID of the only GPU at a PCI address. None if there is none, or MIG instances share it.
+
+    Only the end of the address is compared, because NVML writes a longer PCI domain than the kernel does.
+    """
+    matches = [
         gpu.uuid
         for gpu in gpus
         if address and (gpu.pci_address or "").lower().partition(".")[0].endswith(address)
     ]
-    return there[0] if len(there) == 1 else None
+    return matches[0] if len(matches) == 1 else None
 
 
-def _check(message: KernelMessage, routes: Sequence[str], gpus: Sequence[Gpu]) -> Check:
-    what, step = _KINDS[message.kind]
+def _message_check(message: KernelMessage, routes: Sequence[str], gpus: Sequence[Gpu]) -> Check:
+    description, step = _KINDS[message.kind]
     gpu = _gpu_at(message.pci_address, gpus)
     times = f" {message.count} times" if message.count > 1 else ""
     place = f" at {message.pci_address}" if message.pci_address else ""
 
     def sentence(remark: str = "") -> str:
-        return f'The kernel log shows {what or f"Xid {message.xid}"}{place}{times}{remark}: "{message.line}".'
+        shown = description or f"Xid {message.xid}"
+        return f'The kernel log shows {shown}{place}{times}{remark}: "{message.line}".'
 
     if subject_of(message.xid) == "program":
-        step = "If it names a program of yours, run that under `compute-sanitizer`."
+        step = "If the message names one of your programs, run that program under `compute-sanitizer`."
         return note(_NAME, sentence(", which a bug in a program usually causes"), step, gpu)
-    # Wi-Fi cards and disks log these on many sound machines.
+    # Wi-Fi cards and disks log these on many healthy machines.
     if message.corrected and routes and message.pci_address and message.pci_address not in routes:
-        return note(_NAME, sentence(", corrected and not on the way to a GPU"), step)
-    # One that still holds is the driver check's to report.
+        return note(_NAME, sentence(", which was corrected and is not on a GPU's link"), step)
+    # A version mismatch is only a note here. If it still exists, the driver check gives the warning.
     return (note if message.kind == "api-mismatch" else warning)(_NAME, sentence(), step, gpu)
 
 
 def kernel_log_checks(installation: Installation, gpus: Sequence[Gpu]) -> list[Check]:
     if installation.kernel_log is None:
-        step = "Run `sudo dmesg | grep -iE 'xid|nvrm|hardware error|aer:'`, on the host if in a container."
+        step = (
+            "Run `sudo dmesg | grep -iE 'xid|nvrm|hardware error|aer:'`. "
+            "If this is a container, run that on the host."
+        )
         return [unknown(_NAME, "The kernel log could not be read.", step)]
     found = [
-        _check(message, installation.gpu_routes, gpus)
+        _message_check(message, installation.gpu_routes, gpus)
         for message in installation.kernel_log
         if subject_of(message.xid) != "clean-up"
     ]

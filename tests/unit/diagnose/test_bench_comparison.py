@@ -1,4 +1,4 @@
-"""`bench --compare`: what is flagged, what is said, and which files are refused."""
+"""`bench --compare`: which changes are flagged, what the report says, and which files are refused."""
 
 import gzip
 import json
@@ -30,16 +30,16 @@ def measured(*passes, name="layer", **changes):
     return replace(usual, **changes)
 
 
-def beside(now, then, gpus=(GPU,), **earlier):
+def with_comparison(now, then, gpus=(GPU,), **earlier):
     report = replace(REPORT, timings=now, gpus=list(gpus))
     return replace(report, comparison=compared(report, replace(EARLIER, timings=tuple(then), **earlier)))
 
 
 def outcomes(now, then):
-    return [each.outcome for each in beside(now, then).comparison.contrasts]
+    return [each.outcome for each in with_comparison(now, then).comparison.contrasts]
 
 
-def said(report):
+def text_of(report):
     return " ".join(" ".join(printed_sections(report, "comparison", "timings")).split())
 
 
@@ -48,10 +48,10 @@ def said(report):
     [
         ((110, 110, 110), "device", "slower"),
         ((90, 90, 90), "device", "faster"),
-        ((104, 104, 104), "device", "within-noise"),  # however steady each run was in itself
+        ((104, 104, 104), "device", "within-noise"),  # even though each run's passes agree exactly
         ((120, 120, 120), "host", "within-noise"),
         ((130, 130, 130), "host", "slower"),
-        ((105, 120, 135), "device", "within-noise"),  # the passes disagree, though no pass's samples do
+        ((105, 120, 135), "device", "within-noise"),  # the passes differ, although the samples in each agree
         ((900, 900), "device", "too-few-passes"),
     ],
 )
@@ -59,7 +59,7 @@ def test_only_a_difference_beyond_the_noise_is_flagged(now, clock, outcome):
     assert outcomes([measured(*now, clock=clock)], [measured(100, 100, 100, clock=clock)]) == [outcome]
 
 
-def test_a_step_of_the_events_clock_is_no_difference():
+def test_a_difference_within_the_resolution_of_cuda_events_is_noise():
     assert outcomes([measured(4.5, 4.5, 4.5)], [measured(4, 4, 4)]) == ["within-noise"]
 
 
@@ -68,28 +68,30 @@ def test_a_step_of_the_events_clock_is_no_difference():
 )
 @pytest.mark.parametrize("passes", [3, 5])
 def test_reruns_flag_nothing_and_a_real_change_is_found(clock, of_runs, of_passes, passes):
-    luck = random.Random(1)
+    generator = random.Random(1)
 
     def a_run(time):
-        levels = (time * luck.lognormvariate(0, of_runs) for _ in range(180))
-        medians = ([level * luck.lognormvariate(0, of_passes) for _ in range(passes)] for level in levels)
+        levels = (time * generator.lognormvariate(0, of_runs) for _ in range(180))
+        medians = (
+            [level * generator.lognormvariate(0, of_passes) for _ in range(passes)] for level in levels
+        )
         return [measured(*each, name=str(number), clock=clock) for number, each in enumerate(medians)]
 
     assert set(outcomes(a_run(100), a_run(100))) == {"within-noise"}
     assert Counter(outcomes(a_run(100 * (1 + of_passes) ** 14), a_run(100)))["slower"] > 170
 
 
-def test_what_only_one_side_has_or_has_at_another_size_is_named():
+def test_timings_in_only_one_run_or_at_different_sizes_are_listed():
     now = [measured(1, 1, 1, name="new"), measured(1, 1, 1, name="shrunk", work="small")]
-    text = said(beside(now, [measured(9, 9, 9, name="old"), measured(9, 9, 9, name="shrunk")]))
+    text = text_of(with_comparison(now, [measured(9, 9, 9, name="old"), measured(9, 9, 9, name="shrunk")]))
     assert "Only in this run: new." in text and "Only in the earlier run: old." in text
     assert "different sizes: shrunk." in text and "no timing could be compared" in text
 
 
-def test_what_differs_between_the_machines_is_said():
+def test_differences_between_the_machines_are_listed():
     other = replace(EARLIER.gpus[0], uuid="GPU-9", index=9, name="Another", power_limit_watts=250.0)
     then = [measured(1, 1, 1, gpu="GPU-9")]
-    report = beside([measured(1, 1, 1)], then, driver="550", cudnn=None, verdict="software")
+    report = with_comparison([measured(1, 1, 1)], then, driver="550", cudnn=None, verdict="software")
     assert report.comparison.differences == [
         "cuDNN was unknown, and is now 9.10.2.",
         "The driver was 550, and is now SIMULATED.",
@@ -97,13 +99,13 @@ def test_what_differs_between_the_machines_is_said():
     ]
     comparison = compared(report, replace(EARLIER, gpus=(other,), timings=tuple(then)))
     assert comparison.differences == [
-        "GPU 0, SIMULATED GPU, is set beside the earlier GPU 9, Another.",
+        "GPU 0 (SIMULATED GPU) is compared with the earlier run's GPU 9 (Another).",
         "GPU 0's power limit was 250 W, and is now 300 W.",
     ]
     assert comparison.contrasts[0].outcome == "within-noise"
 
 
-def test_a_gpu_is_set_beside_itself_and_a_new_one_beside_one_that_has_gone():
+def test_a_gpu_is_compared_with_itself_and_a_new_gpu_with_the_one_it_replaced():
     gpus = [replace(GPU, uuid=uuid) for uuid in ("new", "kept")]
     earlier = replace(
         EARLIER,
@@ -118,18 +120,18 @@ def test_a_gpu_is_set_beside_itself_and_a_new_one_beside_one_that_has_gone():
 
 
 @pytest.mark.parametrize("compares", [True, False])
-def test_the_table_fits_80_columns_and_outside_text_stays_text(compares):
+def test_the_table_fits_80_columns_and_escapes_untrusted_text(compares):
     name = "<script>\x1b[2J```" * 9
     now = [
         measured(9e8, 9e8, 9e8, name=name, p99_us=999.9, spread=99.0, calls_per_second=9e6),
         *REPORT.timings,
     ]
-    report = beside(now, [measured(0.1, 0.1, 0.1, name=name)], file=name, driver=name)
+    report = with_comparison(now, [measured(0.1, 0.1, 0.1, name=name)], file=name, driver=name)
     report = report if compares else replace(report, comparison=None)
     lines = printed_sections(report, "comparison", "timings")
     assert max(map(len, lines)) <= 80 and all(line.isprintable() for line in lines)
     assert any("900 s" in line and "1.00 ms" in line and ("SLOWER" in line) == compares for line in lines)
-    assert '"few": too few samples for a 99th percentile' in said(report)
+    assert '"few": too few samples for a 99th percentile' in text_of(report)
     assert b"<script>" not in render(report, TIMELINE)["report.html"]
 
 

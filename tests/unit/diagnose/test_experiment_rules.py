@@ -1,4 +1,4 @@
-"""What experiments prove. Each side needs positive evidence, so every rule has its near misses."""
+"""The experiment rules. Each side needs positive evidence, so each rule is also tested with too little."""
 
 import pytest
 from msgspec.structs import replace
@@ -32,28 +32,32 @@ from tests.support.fault_builders import (
 )
 
 UNEXPLAINED = ("inconclusive", "unexplained")
-FIXED = wrong(recurs_in_another_buffer=True)
+REPEATABLE = wrong(recurs_in_another_buffer=True)
 SCATTERED = ("y at 0", "y at 64", "y at 8")
-PRODUCT = wrong("repeat", GEMM)
+WRONG_GEMM = wrong("repeat", GEMM)
 CUBLAS_ERROR = status("CUBLAS_STATUS_EXECUTION_FAILED", "cublasGemmEx", case=GEMM, workload="gemm")
 CPU = wrong("cpu", CpuCase(), None, core=3)
 COPIED, TO_PEER = (wrong("transfer", TransferCase(route=route)) for route in ("to-host", "to-peer"))
 REPLAYS = [TelemetrySample(gpu="GPU-0", pcie_replays=count) for count in (0, 40)]
 HOT = TelemetrySample(gpu="GPU-0", clock_events=0x20, celsius=92)
 LOADER = Change(setup=Setup(variables=(("LD_PRELOAD", None),)))
-BY_COPY = {"copy": OTHER_COPY, "engine": PASSES, "no_cudnn": PASSES}
+OTHER_VERSION_PASSES = {"copy": OTHER_COPY, "engine": PASSES, "no_cudnn": PASSES}
 NEVER_WORKED = {"idle": [("GPU-0", "conv"), ("GPU-1", "conv")]}
 
 SOFTWARE = {
-    "cudnn-bug/another-version-passes": investigation(wrong(), "x.", places=SCATTERED, **BY_COPY),
+    "cudnn-bug/another-version-passes": investigation(
+        wrong(), "x.", places=SCATTERED, **OTHER_VERSION_PASSES
+    ),
     "cudnn-bug/every-gpu-alike": investigation(
         wrong(), places=SCATTERED, gpu=FAILS, engine=PASSES, no_cudnn=PASSES
     ),
-    "cudnn-bug/fixed-place": investigation(FIXED, copy=NOT_RUN, gpu=NOT_RUN, engine=PASSES, no_cudnn=PASSES),
+    "cudnn-bug/fixed-place": investigation(
+        REPEATABLE, copy=NOT_RUN, gpu=NOT_RUN, engine=PASSES, no_cudnn=PASSES
+    ),
     "cudnn-bug/when-shared": investigation(
         under(status(), processes=4), "x.", gpu=FAILS, copy=OTHER_COPY, no_cudnn=PASSES, one_process=PASSES
     ),
-    "cudnn-bug/crash": investigation(lost_worker("crash"), **BY_COPY),
+    "cudnn-bug/crash": investigation(lost_worker("crash"), **OTHER_VERSION_PASSES),
     "library-mismatch/loader": investigation(status(), loader=LOADER, cache=FAILS, gpu=FAILS),
     "jit-cache/empty-cache": investigation(
         status("INTERNAL_ERROR"), loader=FAILS, cache=EMPTY_CACHE, gpu=FAILS
@@ -63,89 +67,98 @@ SOFTWARE = {
     ),
 }
 HARDWARE = {
-    "gpu-compute-fault/follows-the-card": investigation(status(), "x.", gpu=PASSES, copy=FAILS, cache=FAILS),
-    "gpu-compute-fault/though-another-version-passes": investigation(wrong(), gpu=PASSES, **BY_COPY),
+    "gpu-compute-fault/follows-the-gpu": investigation(status(), "x.", gpu=PASSES, copy=FAILS, cache=FAILS),
+    "gpu-compute-fault/though-another-version-passes": investigation(
+        wrong(), gpu=PASSES, **OTHER_VERSION_PASSES
+    ),
     "gpu-compute-fault/wrong-without-cudnn": investigation(
         wrong(), gpu=NOT_RUN, engine=PASSES, no_cudnn=GOES_WRONG
     ),
-    "gpu-compute-fault/cublas-differs-from-itself": investigation(PRODUCT, "x.", gpu=NOT_RUN),
+    "gpu-compute-fault/cublas-results-vary": investigation(WRONG_GEMM, "x.", gpu=NOT_RUN),
     "gpu-compute-fault/only-under-load": investigation(status(), gpu=NOT_RUN, no_cudnn=FAILS, light=PASSES),
-    "gpu-compute-fault/several-multiprocessors-now-and-then": investigation(
+    "gpu-compute-fault/several-multiprocessors-intermittently": investigation(
         wrong("cores", CoresCase(unit="fp32")), "x.", {**CLEAN, "multiprocessors": True}, gpu=NOT_RUN
     ),
-    "gpu-memory-fault/sweep-follows-the-card": investigation(
+    "gpu-memory-fault/sweep-follows-the-gpu": investigation(
         lost_worker("hang", MemoryCase(step="sweep", share=0.9)), "x.", gpu=PASSES
     ),
-    "thermal/only-when-hot": [HOT, *investigation(PRODUCT, gpu=PASSES, light=PASSES)],
-    "power/steady-passes": investigation(under(PRODUCT, period=0.1), "x.", gpu=PASSES, steady=PASSES),
+    "thermal/only-when-hot": [HOT, *investigation(WRONG_GEMM, gpu=PASSES, light=PASSES)],
+    "power/steady-passes": investigation(under(WRONG_GEMM, period=0.1), "x.", gpu=PASSES, steady=PASSES),
     "power/pulsed-cudnn-and-cublas": investigation(
         under(wrong(), period=0.1), no_cudnn=GOES_WRONG, steady=PASSES
     ),
-    "power/alone-passes": investigation(PRODUCT, gpu=FAILS, alone=PASSES),
+    "power/alone-passes": investigation(WRONG_GEMM, gpu=FAILS, alone=PASSES),
     "pcie/replays": [*REPLAYS, *investigation(COPIED, gpu=NOT_RUN)],
-    "pcie/follows-the-card": investigation(COPIED, gpu=PASSES),
+    "pcie/follows-the-gpu": investigation(COPIED, gpu=PASSES),
     "pcie/peer-with-replays": [*REPLAYS, *investigation(TO_PEER, "x.", gpu=NOT_RUN)],
     "host-fault/one-core": investigation(CPU, core=PASSES),
-    "host-fault/now-and-then": investigation(CPU, "x.", core=FAILS),
+    "host-fault/intermittently": investigation(CPU, "x.", core=FAILS),
 }
-NEAR_MISSES = {
+NOT_ENOUGH_EVIDENCE = {
     "another-algorithm-alone": investigation(wrong(), engine=PASSES, api=PASSES, no_cudnn=PASSES),
     "another-algorithm-and-moving-errors": investigation(
-        FIXED, places=SCATTERED, engine=PASSES, no_cudnn=PASSES
+        REPEATABLE, places=SCATTERED, engine=PASSES, no_cudnn=PASSES
     ),
     "one-place-but-one-buffer": investigation(
         wrong(recurs_in_another_buffer=False), engine=PASSES, no_cudnn=PASSES
     ),
-    "no-part-tested": investigation(FIXED, parts={}, **BY_COPY),
-    **{f"{part}-test-failed": investigation(FIXED, parts={**CLEAN, part: True}, **BY_COPY) for part in CLEAN},
+    "no-part-tested": investigation(REPEATABLE, parts={}, **OTHER_VERSION_PASSES),
+    **{
+        f"{part}-test-failed": investigation(REPEATABLE, parts={**CLEAN, part: True}, **OTHER_VERSION_PASSES)
+        for part in CLEAN
+    },
     **{
         f"{part}-not-tested": investigation(
-            FIXED, parts={name: False for name in CLEAN if name != part}, **BY_COPY
+            REPEATABLE, parts={name: False for name in CLEAN if name != part}, **OTHER_VERSION_PASSES
         )
         for part in CLEAN
     },
     "cublas-fails-too": investigation(status(), copy=OTHER_COPY, no_cudnn=FAILS),
-    "cublas-not-run": investigation(FIXED, **{**BY_COPY, "no_cudnn": NOT_RUN}),
-    "cublas-barely-run": investigation(FIXED, **{**BY_COPY, "no_cudnn": TOO_FEW}),
-    "twin-barely-run": investigation(FIXED, gpu=TOO_FEW, **BY_COPY),
-    "set-up-not-ruled-out": investigation(status(), cache=TOO_FEW, **BY_COPY),
-    "every-gpu-and-every-route": investigation(
+    "cublas-not-run": investigation(REPEATABLE, **{**OTHER_VERSION_PASSES, "no_cudnn": NOT_RUN}),
+    "cublas-barely-run": investigation(REPEATABLE, **{**OTHER_VERSION_PASSES, "no_cudnn": TOO_FEW}),
+    "identical-gpu-barely-run": investigation(REPEATABLE, gpu=TOO_FEW, **OTHER_VERSION_PASSES),
+    "set-up-not-ruled-out": investigation(status(), cache=TOO_FEW, **OTHER_VERSION_PASSES),
+    "every-gpu-and-every-algorithm": investigation(
         status(), gpu=FAILS, copy=FAILS, engine=FAILS, no_cudnn=PASSES
     ),
     "every-gpu-and-without-cudnn": investigation(wrong(), "x.", gpu=FAILS, no_cudnn=GOES_WRONG),
-    "too-few-tries-of-a-copy": investigation(status(), blocks=(3, 1), **BY_COPY),
+    "too-few-tries-of-another-version": investigation(status(), blocks=(3, 1), **OTHER_VERSION_PASSES),
     "too-few-tries-of-a-gpu": investigation(status(), blocks=(3, 1), gpu=PASSES),
     "too-few-tries-of-a-cache": investigation(status(), blocks=(3, 1), cache=EMPTY_CACHE),
     "too-rare": investigation(status(), "x.......", gpu=PASSES),
     "fewer-calls-at-a-light-load": investigation(CUBLAS_ERROR, light=Change(calls=1)),
-    "fewer-calls-with-a-copy": investigation(status(), copy=Change(calls=1), no_cudnn=PASSES),
+    "fewer-calls-with-another-version": investigation(status(), copy=Change(calls=1), no_cudnn=PASSES),
     "fewer-calls-on-a-gpu": investigation(status(), gpu=Change(calls=1)),
     "gone-before-the-change": investigation(status(), "x" * 12 + "." * 24, blocks=(12, 12, 12), gpu=PASSES),
-    "a-cure-and-a-twin-that-needs-none": investigation(status(), cache=EMPTY_CACHE, gpu=PASSES),
-    "follows-a-card-on-an-untested-host": investigation(status(), parts={}, gpu=PASSES),
-    "no-handle-on-one-card": investigation(no_handle(), gpu=PASSES, no_cudnn=FAILS),
-    "no-handle-now-and-then-on-one-card": investigation(no_handle(input_seed=1), "x.", gpu=PASSES, **BY_COPY),
+    "a-fix-that-an-identical-gpu-does-not-need": investigation(status(), cache=EMPTY_CACHE, gpu=PASSES),
+    "follows-a-gpu-on-an-untested-host": investigation(status(), parts={}, gpu=PASSES),
+    "no-handle-on-one-gpu": investigation(no_handle(), gpu=PASSES, no_cudnn=FAILS),
+    "no-handle-intermittently-on-one-gpu": investigation(
+        no_handle(input_seed=1), "x.", gpu=PASSES, **OTHER_VERSION_PASSES
+    ),
     "no-handle-unless-alone": investigation(no_handle(), "x.", no_cudnn=FAILS, alone=PASSES),
-    "no-allocation-on-one-card": investigation(
+    "no-allocation-on-one-gpu": investigation(
         status("cudaErrorMemoryAllocation", "cudaMalloc"), "x.", gpu=PASSES
     ),
-    "a-hang-at-start-up-now-and-then-on-one-card": investigation(lost_worker("hang", None), "x.", gpu=PASSES),
-    "a-race-that-rests-avoid": [HOT, *investigation(wrong(), "x.", no_cudnn=PASSES, light=PASSES)],
-    "a-race-that-steadiness-avoids": investigation(
+    "a-hang-at-start-up-intermittently-on-one-gpu": investigation(
+        lost_worker("hang", None), "x.", gpu=PASSES
+    ),
+    "a-race-that-a-light-load-avoids": [HOT, *investigation(wrong(), "x.", no_cudnn=PASSES, light=PASSES)],
+    "a-race-that-a-steady-load-avoids": investigation(
         under(wrong(), period=0.1), no_cudnn=PASSES, steady=PASSES
     ),
-    "cublas-always-wrong": investigation(PRODUCT, gpu=NOT_RUN, light=FAILS),
-    "cublas-under-a-preload": [installed(variables={"LD_PRELOAD": "a.so"}), *investigation(PRODUCT, "x.")],
+    "cublas-always-wrong": investigation(WRONG_GEMM, gpu=NOT_RUN, light=FAILS),
+    "cublas-under-a-preload": [installed(variables={"LD_PRELOAD": "a.so"}), *investigation(WRONG_GEMM, "x.")],
     "a-peer-with-no-replays": investigation(TO_PEER, "x.", gpu=PASSES),
     "a-transfer-on-every-gpu": investigation(COPIED, "x.", gpu=FAILS),
-    "a-transfer-with-a-doubtful-end": [
+    "a-transfer-with-a-failed-host-test": [
         *REPLAYS,
         *investigation(COPIED, "x.", {**CLEAN, "host": True}, gpu=PASSES),
     ],
     "every-core-always": investigation(CPU, core=FAILS),
-    "one-wrong-convolution": investigation(wrong(), ".", gpu=PASSES, **BY_COPY),
+    "one-wrong-convolution": investigation(wrong(), ".", gpu=PASSES, **OTHER_VERSION_PASSES),
     **{
-        f"one-{kind}": investigation(lost_worker(kind), ".", gpu=PASSES, **BY_COPY)
+        f"one-{kind}": investigation(lost_worker(kind), ".", gpu=PASSES, **OTHER_VERSION_PASSES)
         for kind in ("crash", "hang")
     },
     **{
@@ -156,24 +169,27 @@ NEAR_MISSES = {
 
 
 @pytest.mark.parametrize("name", SOFTWARE)
-def test_these_prove_the_software(name):
+def test_experiments_that_show_a_software_cause(name):
     assert answer(report_of(*SOFTWARE[name])) == ("software", name.split("/")[0])
 
 
 @pytest.mark.parametrize("name", HARDWARE)
-def test_these_prove_the_hardware(name):
+def test_experiments_that_show_a_hardware_cause(name):
     report, cause = report_of(*HARDWARE[name]), name.split("/")[0]
     assert answer(report) == ("hardware", cause)
     assert verdicts(report) == ["hardware", "pass", "pass"][:: -1 if cause == "host-fault" else 1]
 
 
-@pytest.mark.parametrize("name", NEAR_MISSES)
-def test_these_prove_nothing(name):
-    assert answer(report_of(*NEAR_MISSES[name])) == UNEXPLAINED
+@pytest.mark.parametrize("name", NOT_ENOUGH_EVIDENCE)
+def test_incomplete_evidence_is_inconclusive(name):
+    assert answer(report_of(*NOT_ENOUGH_EVIDENCE[name])) == UNEXPLAINED
 
 
 def test_the_large_3d_convolution_that_one_version_gets_wrong_is_a_cudnn_bug_on_one_gpu():
-    report = report_of(*investigation(FIXED, cache=FAILS, gpu=NOT_RUN, light=FAILS, **BY_COPY), gpus=[card()])
+    report = report_of(
+        *investigation(REPEATABLE, cache=FAILS, gpu=NOT_RUN, light=FAILS, **OTHER_VERSION_PASSES),
+        gpus=[card()],
+    )
     (finding,) = report.findings
     assert (report.exit_code, finding.cause, finding.confidence) == (4, "cudnn-bug", "certain")
     assert f"--cudnn {OTHER_CUDNN}" in finding.next_step
@@ -186,30 +202,32 @@ def test_the_large_3d_convolution_that_one_version_gets_wrong_is_a_cudnn_bug_on_
 
 
 @pytest.mark.parametrize("side", ["software", "hardware"])
-def test_an_inquiry_that_is_cut_short_never_names_the_other_side(side):
-    lines = investigation(FIXED, gpu=FAILS if side == "software" else PASSES, blocks=(3, 3, 6), **BY_COPY)
+def test_an_unfinished_investigation_never_names_the_wrong_side(side):
+    lines = investigation(
+        REPEATABLE, gpu=FAILS if side == "software" else PASSES, blocks=(3, 3, 6), **OTHER_VERSION_PASSES
+    )
     found = {report_of(*lines[:kept]).verdict for kept in range(1, len(lines) + 1)}
     assert found == {"inconclusive", side}
 
 
-@pytest.mark.parametrize("unlike", [{"name": "Other"}, {"multiprocessors": 50}, {"display": True}])
-def test_a_gpu_of_another_kind_passing_does_not_convict_this_one(unlike):
-    gpus = [card(0), card(1, **unlike)]
+@pytest.mark.parametrize("difference", [{"name": "Other"}, {"multiprocessors": 50}, {"display": True}])
+def test_a_pass_on_a_different_kind_of_gpu_is_no_evidence_of_a_hardware_fault(difference):
+    gpus = [card(0), card(1, **difference)]
     assert answer(report_of(*investigation(status(), gpu=PASSES), gpus=gpus)) == UNEXPLAINED
-    assert answer(report_of(*investigation(FIXED, gpu=PASSES, **BY_COPY), gpus=gpus)) == (
+    assert answer(report_of(*investigation(REPEATABLE, gpu=PASSES, **OTHER_VERSION_PASSES), gpus=gpus)) == (
         "software",
         "cudnn-bug",
     )
 
 
-def test_an_idle_gpu_passing_does_not_convict_one_that_is_shared():
+def test_a_pass_on_an_idle_gpu_is_no_evidence_against_a_shared_gpu():
     shared = GpusInspected(states=(GpuState(uuid="GPU-0", holders=(MemoryUser(pid=42),)),))
     assert answer(report_of(shared, *investigation(status(), gpu=PASSES))) == UNEXPLAINED
 
 
-def test_one_cards_clean_parts_are_no_control_for_another():
+def test_one_gpus_hardware_tests_do_not_count_for_another_gpu():
     first = investigation(replace(lost_worker("hang"), gpu="GPU-1"), ".")
-    report = report_of(*first, *investigation(FIXED, parts={}, number=2, **BY_COPY))
+    report = report_of(*first, *investigation(REPEATABLE, parts={}, number=2, **OTHER_VERSION_PASSES))
     assert verdicts(report) == ["inconclusive", "inconclusive", "pass"]
 
 
@@ -222,9 +240,9 @@ def test_one_cards_clean_parts_are_no_control_for_another():
         ({"gpu": FAILS, "no_cudnn": PASSES}, NEVER_WORKED, UNEXPLAINED),
         ({"gpu": NOT_RUN, "no_cudnn": FAILS}, NEVER_WORKED, UNEXPLAINED),
     ],
-    ids=["wedged", "worked-before", "host-untested", "cublas-starts", "one-gpu"],
+    ids=["stuck", "worked-before", "host-untested", "cublas-starts", "one-gpu"],
 )
-def test_the_driver_is_wedged_if_nothing_starts_on_any_gpu(changes, run, expected):
+def test_the_driver_is_stuck_if_nothing_starts_on_any_gpu(changes, run, expected):
     assert answer(report_of(*investigation(no_handle(), **changes), **run)) == expected
 
 
@@ -240,12 +258,12 @@ def test_the_driver_is_wedged_if_nothing_starts_on_any_gpu(changes, run, expecte
         ({"copy": FAILS, "gpu": NOT_RUN}, "another machine"),
     ],
 )
-def test_the_next_step_is_the_cure_or_the_experiment_that_would_settle_it(changes, words):
+def test_the_next_step_is_the_fix_or_the_experiment_that_would_find_the_cause(changes, words):
     facts = installed(variables={"LD_PRELOAD": "a.so"}, cache=JitCache(path="/my cache"))
     assert words in report_of(facts, *investigation(status(), **changes)).findings[0].next_step
 
 
-def test_an_unsettled_finding_says_which_experiment_could_not_be_run():
+def test_an_unexplained_finding_says_which_experiment_could_not_be_run():
     (finding,) = report_of(*investigation(status(), gpu=NOT_RUN, engine=PASSES)).findings
     assert any("not run" in each and NOT_RUN.problem in each for each in finding.evidence)
 
@@ -253,30 +271,32 @@ def test_an_unsettled_finding_says_which_experiment_could_not_be_run():
 @pytest.mark.parametrize(
     ("other", "expected"),
     [
-        (FIXED, ("software", "cudnn-bug")),
-        (replace(FIXED, case=replace(CONV, engine=Engine(0))), (*UNEXPLAINED, "cudnn-bug")),
-        (replace(FIXED, case=replace(CONV, api="graph")), (*UNEXPLAINED, "cudnn-bug")),
-        (under(FIXED, period=0.1), (*UNEXPLAINED, "cudnn-bug")),
+        (REPEATABLE, ("software", "cudnn-bug")),
+        (replace(REPEATABLE, case=replace(CONV, engine=Engine(0))), (*UNEXPLAINED, "cudnn-bug")),
+        (replace(REPEATABLE, case=replace(CONV, api="graph")), (*UNEXPLAINED, "cudnn-bug")),
+        (under(REPEATABLE, period=0.1), (*UNEXPLAINED, "cudnn-bug")),
         (wrong(buffer_fails_pattern_test=True), ("hardware", "gpu-memory-fault")),
     ],
     ids=["a-repeat", "another-algorithm", "another-api", "pulsed", "a-bad-buffer"],
 )
 def test_a_cudnn_bug_does_not_hide_another_fault_of_the_same_identity(other, expected):
-    assert other.error_and_place_key == FIXED.error_and_place_key
-    assert answer(report_of(*investigation(FIXED, **BY_COPY), *seen(other))) == expected
+    assert other.error_and_place_key == REPEATABLE.error_and_place_key
+    assert answer(report_of(*investigation(REPEATABLE, **OTHER_VERSION_PASSES), *seen(other))) == expected
 
 
-def test_a_cure_does_not_explain_the_same_fault_coming_back_under_it():
+def test_a_fix_does_not_explain_a_fault_that_occurs_with_the_fix_applied():
     lines = [*investigation(status(), cache=EMPTY_CACHE), *seen(under(status(), setup=EMPTY_CACHE.setup))]
     assert answer(report_of(*lines)) == (*UNEXPLAINED, "jit-cache")
 
 
 def test_a_cudnn_bug_holds_for_the_same_fault_on_another_gpu():
-    report = report_of(*investigation(FIXED, gpu=FAILS, **BY_COPY), *seen(replace(FIXED, gpu="GPU-1")))
+    report = report_of(
+        *investigation(REPEATABLE, gpu=FAILS, **OTHER_VERSION_PASSES), *seen(replace(REPEATABLE, gpu="GPU-1"))
+    )
     assert (answer(report), verdicts(report)) == (("software", "cudnn-bug"), ["software", "software", "pass"])
 
 
-def test_a_cards_conviction_does_not_hold_for_another():
+def test_one_gpus_hardware_fault_does_not_explain_a_fault_on_another():
     lines = [*investigation(status(), gpu=PASSES), *seen(status(gpu="GPU-2"))]
     assert verdicts(report_of(*lines, gpus=map(card, range(3)))) == [
         "hardware",

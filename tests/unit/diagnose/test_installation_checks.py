@@ -1,4 +1,4 @@
-"""From the facts of an installation to checks."""
+"""The checks of the installation: their statuses, messages and next steps."""
 
 import pytest
 from msgspec.structs import replace
@@ -37,9 +37,9 @@ DRIVER = Driver(
     modules=("nvidia", "nvidia_uvm"),
 )
 CACHE = JitCache(path="/home/a b/.nv/ComputeCache", exists=True, free_bytes=50 * GIB)
-OWN_COPY = LibraryFile(name="cudnn", path=CHOSEN, origin="wheel", version="9.19.0.56")
-OTHER_COPY = LibraryFile(name="cudnn", path=f"{OTHER}/libcudnn.so.9.14.0", origin="system", version="9.14.0")
-SOUND = Installation(driver=DRIVER, libraries=(OWN_COPY, OTHER_COPY), cache=CACHE, kernel_log=())
+OWN_CUDNN = LibraryFile(name="cudnn", path=CHOSEN, origin="wheel", version="9.19.0.56")
+OTHER_CUDNN = LibraryFile(name="cudnn", path=f"{OTHER}/libcudnn.so.9.14.0", origin="system", version="9.14.0")
+HEALTHY = Installation(driver=DRIVER, libraries=(OWN_CUDNN, OTHER_CUDNN), cache=CACHE, kernel_log=())
 IDLE = GpuState(uuid="GPU-0", free_bytes=99 * GIB, holders=(), compute_mode="default")
 GPU = card(pci_address="00000000:3B:00.0")
 
@@ -53,7 +53,8 @@ MAPPED = cudnn()
 
 
 def unusual(gpu=GPU, state=IDLE, mapped=MAPPED, **changes):
-    found = checks(replace(SOUND, **changes), [state], [gpu] if gpu else [], mapped, CHOSEN)
+    """Returns the notes and warnings for a healthy machine with these changes."""
+    found = checks(replace(HEALTHY, **changes), [state], [gpu] if gpu else [], mapped, CHOSEN)
     flagged = [check for check in found if check.status in ("note", "warning")]
     assert all(check.next_step and check.message.endswith(".") for check in flagged)
     return flagged
@@ -63,16 +64,16 @@ def statuses(**changes):
     return [(check.name, check.status) for check in unusual(**changes)]
 
 
-def test_a_sound_machine_with_several_copies_is_ok_on_every_topic_and_says_what_was_seen():
-    found = {check.name: check for check in checks(SOUND, [IDLE], [GPU], MAPPED, CHOSEN)}
+def test_a_healthy_machine_with_two_cudnn_installations_passes_every_check():
+    found = {check.name: check for check in checks(HEALTHY, [IDLE], [GPU], MAPPED, CHOSEN)}
     assert {check.status for check in found.values()} == {"ok"}
     assert set(found) == {
         "driver", "device-nodes", "suspend", "libraries", "loader", "wheels", "architecture", "memory",
         "compute-mode", "mig", "watchdog", "jit-cache", "variables", "kernel-log",
     }  # fmt: skip
-    assert "580.65.06, which runs up to CUDA 13.0" in found["driver"].message
+    assert "580.65.06, which supports up to CUDA 13.0" in found["driver"].message
     assert f"9.14.0 in {OTHER} (system)" in found["libraries"].message
-    assert f"cuDNN 9.19.0, with every part that loaded coming from {OWN}" in found["loader"].message
+    assert f"cuDNN 9.19.0. All loaded cuDNN files come from {OWN}" in found["loader"].message
 
 
 def test_what_could_not_be_read_is_unknown_and_not_a_warning():
@@ -83,7 +84,7 @@ def test_what_could_not_be_read_is_unknown_and_not_a_warning():
     }  # fmt: skip
 
 
-def test_a_bare_machine_is_told_what_to_install():
+def test_a_machine_without_driver_or_cudnn_gets_a_warning_for_each():
     found = checks(Installation(), [], [], None, None)
     assert [check.name for check in found if check.status == "warning"] == ["driver", "libraries"]
 
@@ -114,19 +115,19 @@ def test_an_ordinary_desktop_gets_only_notes():
 
 
 @pytest.mark.parametrize(
-    ("changes", "said", "step"),
+    ("changes", "message_part", "step"),
     [
         ({"kernel_version": "570.86.15"}, "kernel module is 570.86.15", "Reboot"),
-        ({"kernel_version": "590.1", "compat": True}, "is 580.65.06", "Take /usr/lib out"),
-        ({"stub": True, "library": "/my cuda/stubs/libcuda.so"}, "a stub", "Take '/my cuda/stubs' out"),
-        ({"cuda_version": 12080}, "CUDA 13.0, but the driver runs nothing newer than CUDA 12.8", "580.65.06"),
+        ({"kernel_version": "590.1", "compat": True}, "is 580.65.06", "Remove /usr/lib from"),
+        ({"stub": True, "library": "/my cuda/stubs/libcuda.so"}, "a stub", "Remove '/my cuda/stubs' from"),
+        ({"cuda_version": 12080}, "CUDA 13.0, but the driver supports only up to CUDA 12.8", "580.65.06"),
     ],
 )
-def test_a_driver_mismatch_is_named_with_its_cure(changes, said, step):
+def test_a_driver_mismatch_is_reported_with_its_fix(changes, message_part, step):
     driver, mapped = replace(DRIVER, **changes), cudnn(cuda=13000)
     (found,) = unusual(driver=driver, mapped=mapped)
     assert (found, found.status) == (driver_mismatch(driver, mapped), "warning")
-    assert said in found.message
+    assert message_part in found.message
     assert step in found.next_step
 
 
@@ -139,14 +140,14 @@ def test_a_driver_mismatch_is_named_with_its_cure(changes, said, step):
         ({"modules": ("nouveau",)}, "blacklist nouveau"),
     ],
 )
-def test_a_driver_out_of_reach_is_named_with_its_cure(changes, step):
+def test_an_inaccessible_driver_is_reported_with_its_fix(changes, step):
     driver = replace(DRIVER, **changes)
     (found,) = unusual(gpu=None, driver=driver)
     assert (found, found.status) == (driver_access_problem(driver), "warning")
     assert step in found.next_step
 
 
-def test_a_card_with_no_kernel_module_is_a_warning():
+def test_a_gpu_with_no_kernel_module_is_a_warning():
     (found,) = unusual(gpu=None, driver=replace(DRIVER, kernel_version=None, modules=()))
     assert (found.status, "sudo modprobe nvidia" in found.next_step) == ("warning", True)
 
@@ -162,7 +163,7 @@ def test_a_card_with_no_kernel_module_is_a_warning():
         (100, "9.10.2", 11080, "CUDA 12.8"),
     ],
 )
-def test_an_unsupported_architecture_gets_its_command(capability, version, cuda, step):
+def test_an_unsupported_architecture_is_reported_with_its_fix(capability, version, cuda, step):
     found = architecture_problem(card(capability=capability), cudnn(version, cuda))
     assert (found.status, found.gpu) == ("warning", "GPU-0")
     assert step in found.next_step
@@ -183,24 +184,24 @@ def test_a_supported_architecture_is_no_problem(capability, version, cuda):
 
 
 @pytest.mark.parametrize(
-    ("mapped", "said"),
+    ("mapped", "message_part"),
     [
         (
             cudnn("9.14.0", own=(), other=PARTS),
-            f"really run cuDNN 9.14.0 from {OTHER}, not the copy in {OWN}",
+            f"really run cuDNN 9.14.0 from {OTHER}, not the installation in {OWN}",
         ),
         (cudnn("9.14.0", own=["ops"], other=["graph"]), f"mix parts of cuDNN from {OWN} and {OTHER}"),
-        (replace(MAPPED, files=(*MAPPED.files, OTHER_COPY.path)), f"also map the copy in {OTHER}"),
+        (replace(MAPPED, files=(*MAPPED.files, OTHER_CUDNN.path)), f"also load the installation in {OTHER}"),
     ],
 )
-def test_parts_from_another_folder_are_a_warning(mapped, said):
+def test_sublibraries_from_another_folder_are_a_warning(mapped, message_part):
     (found,) = unusual(mapped=mapped)
     assert (found, found.status) == (rival_libraries(Installation(), mapped, CHOSEN), "warning")
-    assert said in found.message
+    assert message_part in found.message
     assert f"--cudnn '{OTHER}'" in found.next_step
 
 
-def test_with_no_chosen_copy_only_a_mixture_is_a_problem():
+def test_with_no_chosen_cudnn_only_files_from_several_folders_are_a_problem():
     assert rival_libraries(Installation(), MAPPED, None) is None
     assert rival_libraries(Installation(), cudnn(own=["ops"], other=["graph"]), None).status == "warning"
 
@@ -210,23 +211,23 @@ def test_the_same_version_from_another_folder_is_a_note():
 
 
 @pytest.mark.parametrize("mapped", [None, cudnn(own=["graph", "ops"])])
-def test_a_load_cut_short_is_traced_to_the_copy_on_the_loader_path(mapped):
-    rival = replace(OTHER_COPY, origin="LD_LIBRARY_PATH")
-    (found,) = unusual(mapped=mapped, libraries=(OWN_COPY, rival))
+def test_an_incomplete_load_names_the_other_cudnn_on_the_loader_path(mapped):
+    on_loader_path = replace(OTHER_CUDNN, origin="LD_LIBRARY_PATH")
+    (found,) = unusual(mapped=mapped, libraries=(OWN_CUDNN, on_loader_path))
     assert (found.status, f"9.14.0 in {OTHER}" in found.message) == ("warning", True)
-    assert unusual(mapped=mapped, libraries=(OWN_COPY, replace(rival, version="8.9.7"))) == []
-    assert unusual(libraries=(OWN_COPY, rival)) == []
+    assert unusual(mapped=mapped, libraries=(OWN_CUDNN, replace(on_loader_path, version="8.9.7"))) == []
+    assert unusual(libraries=(OWN_CUDNN, on_loader_path)) == []
 
 
-def test_missing_precompiled_engines_are_a_warning_though_cudnn_carries_on():
+def test_missing_precompiled_engines_are_a_warning_although_cudnn_loads():
     assert statuses(mapped=cudnn(own=["graph", "engines_runtime_compiled"])) == [("loader", "warning")]
 
 
-def test_clashing_wheels_are_all_to_be_uninstalled():
-    clash = WheelConflict(
+def test_the_fix_for_conflicting_wheels_uninstalls_all_of_them():
+    conflict = WheelConflict(
         folder="/env", wheels=("nvidia-cudnn-cu12==9.10.2.21", "nvidia-cudnn-cu13==9.19.0.56")
     )
-    (found,) = unusual(clashes=(clash,))
+    (found,) = unusual(clashes=(conflict,))
     assert (found.name, found.status) == ("wheels", "warning")
     assert "`pip uninstall nvidia-cudnn-cu12 nvidia-cudnn-cu13`" in found.next_step
 
@@ -234,7 +235,7 @@ def test_clashing_wheels_are_all_to_be_uninstalled():
 @pytest.mark.parametrize(
     ("free", "expected"), [(95, []), (60, ["note"]), (40, ["warning"]), (0, ["warning"])]
 )
-def test_memory_is_judged_by_the_share_that_others_hold(free, expected):
+def test_the_memory_status_depends_on_the_fraction_that_other_processes_use(free, expected):
     assert statuses(state=replace(IDLE, free_bytes=free * GIB)) == [("memory", each) for each in expected]
 
 
@@ -245,19 +246,19 @@ def test_memory_is_judged_by_the_share_that_others_hold(free, expected):
         (
             500 * MIB,
             (MemoryUser(pid=3), MemoryUser(pid=7, name="python", bytes=99 * GIB)),
-            "has 500 MiB of 100.0 GiB free; memory is held by python (pid 7, 99.0 GiB) and pid 3.",
+            "has 500 MiB of 100.0 GiB free. Memory is used by python (pid 7, 99.0 GiB) and pid 3.",
         ),
         (GIB, tuple(MemoryUser(pid=pid) for pid in range(40)), "pid 4 and 35 more."),
-        (GIB, (), "as when it is in another container."),
-        (GIB, None, "does not say who holds the rest."),
+        (GIB, (), "It may be in another container."),
+        (GIB, None, "does not report which processes use the rest."),
         (None, None, "how much of GPU 0's 100.0 GiB is free."),
     ],
 )
-def test_memory_is_described_with_its_holders(free, holders, ending):
+def test_the_memory_message_names_the_processes_that_use_it(free, holders, ending):
     assert describe_memory(GPU, replace(IDLE, free_bytes=free, holders=holders)).endswith(ending)
 
 
-def test_modes_and_mig():
+def test_compute_modes_and_mig_instances_are_reported():
     assert statuses(state=replace(IDLE, compute_mode="prohibited")) == [("compute-mode", "warning")]
     assert statuses(state=replace(IDLE, compute_mode="exclusive")) == [("compute-mode", "note")]
     unread = replace(IDLE, compute_mode=None)
@@ -274,10 +275,10 @@ def test_modes_and_mig():
         ({"owned": False, "owner": "root", "writable": False}, f"chown -R \"$USER\" '{CACHE.path}'"),
         ({"writable": False}, f"chmod -R u+rwX '{CACHE.path}'"),
         ({"writable": False, "exists": False}, "CUDA_CACHE_PATH"),
-        ({"free_bytes": 0}, "Make room"),
+        ({"free_bytes": 0}, "Free some disk space"),
     ],
 )
-def test_a_poor_cache_is_a_note(changes, step):
+def test_a_jit_cache_problem_is_a_note(changes, step):
     (found,) = unusual(cache=replace(CACHE, **changes))
     assert (found.name, found.status) == ("jit-cache", "note")
     assert step in found.next_step
@@ -300,7 +301,7 @@ def test_a_loader_path_that_supplies_only_the_driver_is_not_unusual():
         ({"CUDA_VISIBLE_DEVICES": "0,1", "CUDA_MODULE_LOADING": "LAZY"}, "note"),
     ],
 )
-def test_a_variable_is_a_warning_only_if_it_breaks_sound_work(variables, status):
+def test_a_variable_is_a_warning_only_if_it_breaks_correct_programs(variables, status):
     (found,) = unusual(variables=variables)
     assert found.status == status
     assert all(f"{name}=" in found.message for name in variables)
@@ -322,8 +323,8 @@ def test_a_variable_is_a_warning_only_if_it_breaks_sound_work(variables, status)
         ("pcie-error", {"pci_address": "0000:00:1c"}, [("warning", None)]),
     ],
 )
-def test_earlier_trouble_is_weighed_by_kind_and_tied_to_its_gpu(kind, details, expected):
-    message = KernelMessage(kind=kind, line="the words", count=3, **details)
+def test_a_kernel_log_message_gets_the_status_of_its_kind_and_names_its_gpu(kind, details, expected):
+    message = KernelMessage(kind=kind, line="the log line", count=3, **details)
     found = unusual(kernel_log=(message,), gpu_routes=("0000:00:01", "0000:3b:00"))
     assert [(check.status, check.gpu) for check in found] == expected
-    assert all("3 times" in check.message and "the words" in check.message for check in found)
+    assert all("3 times" in check.message and "the log line" in check.message for check in found)

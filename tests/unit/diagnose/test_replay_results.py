@@ -1,4 +1,4 @@
-"""The tries of `repro` added up, the reproducers that faults earn, and what is said of both."""
+"""The totals of `repro`'s tries, which faults get reproducers, and what the report says about both."""
 
 import pytest
 from msgspec.structs import replace
@@ -68,7 +68,7 @@ def test_intervals_are_those_of_the_published_tables(failures, tries, expected):
     assert interval(failures, tries) == expected
 
 
-def test_no_failure_rules_out_three_in_n():
+def test_the_upper_bound_without_failures_matches_the_closed_form():
     assert highest_rate(0, 3000, 0.05) == pytest.approx(1 - 0.05 ** (1 / 3000))
 
 
@@ -85,9 +85,9 @@ def test_a_provoked_fault_gives_a_threshold_and_a_file_but_no_finding():
     passes = [tried("memory-held", free_bytes=n * MIB) for n in (640, 4000)]
     report = repro(tried(), FaultSeen(fault=held), *failures, *passes)
     assert (report.verdict, report.findings, report.cases) == ("pass", [], list(TARGET.cases))
-    said = " ".join(sentences(report))
-    assert "fails with 500 MiB free, and works with 640 MiB. PROVOKED" in said
-    assert "not reproduced in 1 try unless provoked" in said
+    text = " ".join(sentences(report))
+    assert "fails with 500 MiB free, and works with 640 MiB. PROVOKED" in text
+    assert "not reproduced in 1 try unless provoked" in text
     [file] = report.reproducers
     assert (file.file, file.case, file.calls, file.launches) == (
         "repro/01-handle.cpp",
@@ -98,16 +98,16 @@ def test_a_provoked_fault_gives_a_threshold_and_a_file_but_no_finding():
 
 
 @pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
-def test_one_real_fault_takes_the_provoked_label_from_its_row(order):
+def test_a_row_with_one_real_fault_is_not_labelled_provoked(order):
     failures = [tried("fork", error="No", provoked=True), tried("fork", error="a wrong result")][order]
     report = repro(tried(), FaultSeen(fault=wrong(False)), *failures)
     assert [(row.failures, row.provoked) for row in report.replays] == [(0, False), (2, False)]
-    said = " ".join(sentences(report))
-    assert "PROVOKED" not in said and "not reproduced" not in said
+    text = " ".join(sentences(report))
+    assert "PROVOKED" not in text and "not reproduced" not in text
     assert "stressgpu repro my.log --under fork --fail-fast" in report.findings[0].next_step
 
 
-def test_a_condition_that_could_not_be_had_is_no_try():
+def test_a_condition_that_could_not_be_set_up_does_not_count_as_a_try():
     [row] = (report := repro(tried("contention", problem="there is no room"))).replays
     assert (row.tries, row.interval) == (0, (0, 1))
     assert sentences(report)[-1] == "Condition `contention` on GPU 0: not run, because there is no room."
@@ -125,12 +125,12 @@ def test_a_dry_run_lists_every_case_and_all_that_is_left_out():
 @pytest.mark.parametrize(
     ("fault", "calls", "launches"), [(wrong(True), 1, 1), (wrong(False), 1500, 1), (NO_HANDLE, 1, 20)]
 )
-def test_a_file_loops_for_five_times_as_long_as_its_fault_took(fault, calls, launches):
+def test_a_reproducer_runs_five_times_as_long_as_its_fault_took_to_occur(fault, calls, launches):
     [file] = repro(FaultSeen(fault=fault)).reproducers
     assert (file.calls, file.launches, file.outcome) == (calls, launches, "not-run")
 
 
-def test_one_file_for_each_algorithm_however_often_it_fails():
+def test_each_algorithm_gets_one_reproducer_however_often_it_fails():
     faults = [wrong(True), wrong(True, input_seed=2), wrong(True, case=replace(CASE, engine=Engine(0)))]
     files = repro(*(FaultSeen(fault=fault) for fault in faults)).reproducers
     assert [(file.file, file.case.engine.index) for file in files] == [
@@ -147,11 +147,11 @@ def test_one_file_for_each_algorithm_however_often_it_fails():
         replace(NO_HANDLE, call=None, status=OUT_OF_MEMORY, case=CASE),
     ],
 )
-def test_what_is_no_fault_of_cudnns_gets_no_file(fault):
+def test_a_fault_outside_cudnn_gets_no_reproducer(fault):
     assert repro(FaultSeen(fault=fault)).reproducers == []
 
 
-def test_the_shrunk_case_takes_over_its_file_and_is_listed_last():
+def test_the_shrunk_case_replaces_the_reproducers_case_and_is_listed_last():
     seen, small = FaultSeen(fault=wrong(True)), replace(CASE, input=(1, 32, 3, 3))
     [first] = repro(seen).reproducers
     report = repro(seen, ReproducerMade(reproducer=replace(first, case=small, shrunk_from=CASE)))
@@ -166,17 +166,17 @@ def test_the_command_to_run_next_tests_the_same_gpus_and_libraries():
 
 
 @pytest.mark.parametrize(
-    ("end", "said"),
+    ("end", "text"),
     [
         (FINISHED, "ran out of time"),
         (RunEnded(how="interrupted"), "stopped before"),
         (None, "stopped before"),
     ],
 )
-def test_triage_is_said_to_have_run_out_of_time_only_if_it_did(end, said):
+def test_triage_is_said_to_have_run_out_of_time_only_if_it_did(end, text):
     opened = InvestigationStarted(inquiry=1, fault=wrong(False), controls=1)
     undecided = ExperimentRan(inquiry=1, change="copy", description="another", gpu="GPU-0", tries=1)
-    assert said in report_of(FaultSeen(fault=opened.fault), opened, undecided, end=end).findings[0].next_step
+    assert text in report_of(FaultSeen(fault=opened.fault), opened, undecided, end=end).findings[0].next_step
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""That a fault "went away" is a statistical claim, and triage looks at it again after every try."""
+"""The significance test behind "the fault went away". Triage repeats the test after every try."""
 
 import functools
 import math
@@ -15,7 +15,7 @@ from tests.support.fault_builders import seen, status
 BLOCKS = (3, 3, 6, *[12] * 49)  # five minutes of the shortest tries
 CONTROLS = np.arange(1, 13)
 RATES = np.concatenate([np.geomspace(0.001, 0.05, 30), np.linspace(0.06, 1, 95)])
-MOST_FAILURES = 24  # more than this are counted as a false claim, which can only overstate the risk
+MAX_FAILURES = 24  # more failures count as a false pass, which can only overestimate the risk
 
 
 def exact(failures, tries, control_tries):
@@ -23,7 +23,7 @@ def exact(failures, tries, control_tries):
 
 
 def compared(*steps, controls=1, change="copy"):
-    """The report's row for the change. Each step is (name, tries, failures), and perhaps calls."""
+    """Returns the report's entry for the change. A step is (name, tries, failures), plus optional calls."""
     lines = [*seen(status()), InvestigationStarted(inquiry=1, fault=status(), controls=controls)]
     for name, tries, failures, *calls in steps:
         counts = {"tries": tries, "failures": failures, "calls": calls[0] if calls else tries}
@@ -31,7 +31,7 @@ def compared(*steps, controls=1, change="copy"):
     return next(each for each in report_of(*lines).experiments if each.change == change)
 
 
-def test_the_chance_is_fishers_exact_one():
+def test_the_p_value_is_that_of_fishers_exact_test():
     for tries in (1, 2, 3, 6, 12, 48, 600):
         for control_tries in (0, 1, 3, 12, 600):
             for failures in range(min(tries, 48) + 1):
@@ -63,7 +63,7 @@ def test_a_change_passes_below_one_in_a_hundred_corrected_for_the_controls(tries
     ],
     ids=[
         "interleaved",
-        "went-anyway",
+        "stopped-before-the-change",
         "only-announced",
         "search-left-out",
         "one-failure",
@@ -76,27 +76,27 @@ def test_only_a_fair_comparison_passes(steps, outcome):
 
 
 @functools.cache
-def false_claims():
-    """By rate and number of controls: the exact chance that a change which does nothing ever passes."""
+def false_pass_probabilities():
+    """Returns the exact probability that a change with no effect passes, by rate and number of controls."""
     rate = RATES[:, None, None]
-    # By whether the baseline has failed since the change's first try, rate, controls and its failures.
-    alive = np.zeros((2, len(RATES), len(CONTROLS), MOST_FAILURES + 1))
+    # Axes: whether the baseline failed after the change's first try, rate, controls, baseline failures.
+    alive = np.zeros((2, len(RATES), len(CONTROLS), MAX_FAILURES + 1))
     alive[0, :, :, 0] = 1
-    claimed, tries, control_tries = np.zeros(alive.shape[1:3]), 0, 0
+    passed, tries, control_tries = np.zeros(alive.shape[1:3]), 0, 0
     for is_baseline in (turn for block in BLOCKS for turn in [True] * block + [False] * block):
         failed, alive = alive * rate, alive * (1 - rate)
         if is_baseline:
             alive[int(control_tries > 0), :, :, 1:] += failed.sum(axis=0)[:, :, :-1]
-            claimed += failed.sum(axis=0)[:, :, -1]
+            passed += failed.sum(axis=0)[:, :, -1]
         tries, control_tries = tries + is_baseline, control_tries + (not is_baseline)
-        p = [fisher_p_value(min(count, tries), tries, control_tries) for count in range(MOST_FAILURES + 1)]
+        p = [fisher_p_value(min(count, tries), tries, control_tries) for count in range(MAX_FAILURES + 1)]
         passes = np.array(p) < 0.01 / CONTROLS[:, None]
-        claimed += (alive[1] * passes).sum(axis=2)
+        passed += (alive[1] * passes).sum(axis=2)
         alive[1] *= ~passes
-    return claimed
+    return passed
 
 
 @pytest.mark.parametrize("controls", CONTROLS.tolist())
-def test_looking_after_every_try_does_not_let_a_useless_change_pass_too_often(controls):
-    by_rate = false_claims()[:, controls - 1]
+def test_testing_after_every_try_keeps_false_passes_below_the_significance_level(controls):
+    by_rate = false_pass_probabilities()[:, controls - 1]
     assert 0.001 / controls < by_rate.max() < 0.01 / controls, f"at a rate of {RATES[by_rate.argmax()]:.3f}"

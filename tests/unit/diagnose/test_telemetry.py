@@ -16,14 +16,14 @@ def readings(name, *values, every=0.5):
 
 
 def spans(gpu, tflops, case="heavy", start=100.0, workload="conv", steady=True):
-    """One second at each rate."""
+    """Returns one second of work at each of the rates."""
     return [
         worked(gpu, workload, case=case, flops=int(rate * TERA), steady=steady, time=start + at + 1)
         for at, rate in enumerate(tflops)
     ]
 
 
-def warned(report):
+def warning_messages(report):
     return [(warning.gpu, warning.message) for warning in report.warnings]
 
 
@@ -52,10 +52,10 @@ CAUSES = {
 }
 WARNINGS = {
     "corrected 3 errors": readings("ecc_corrected", 5, 8),
-    "2 rows of memory": readings("rows_remapped", 1, 3),
-    "replayed 4 packets": readings("pcie_replays", 10, 14),
+    "remapped (replaced) 2 rows of memory": readings("rows_remapped", 1, 3),
+    "replayed (resent) 4 packets": readings("pcie_replays", 10, 14),
     "before the run": readings("ecc_uncorrected", 2, 2),
-    "for heat": readings("clock_events", *[0x20] * 8),
+    "because of heat": readings("clock_events", *[0x20] * 8),
     "width under load was 8": readings("link_width", 8, 8),
     "generation under load was 3": readings("link_generation", 1, 3, 1),
     **{f"Xid {xid}": readings("xids", (xid,), (xid,)) for xid in (13, 31, 43, 63, 92, 109, 119)},
@@ -69,7 +69,7 @@ HEALTHY = {
     "old-corrected-errors": readings("ecc_corrected", 7, 7),
     "old-remaps": readings("rows_remapped", 2, 2),
     "old-replays": readings("pcie_replays", 900, 900),
-    "counter-that-answers-late": readings("pcie_replays", None, 900, None, 900),
+    "counter-that-appears-late": readings("pcie_replays", None, 900, None, 900),
     "cleared-counter": readings("ecc_corrected", 7, 0, 0),
     "link-that-idles-narrow": readings("link_width", 1, 16, 1),
     "link-that-idles-slow": readings("link_generation", 1, 4, 1),
@@ -89,9 +89,9 @@ def test_these_readings_are_a_fault_of_their_own_gpu(topic):
     ]
 
 
-@pytest.mark.parametrize(("beside", "cause"), [(0x20, "thermal"), (0x40, "thermal"), (0x4, "power")])
-def test_a_plain_hardware_slowdown_is_put_down_to_heat_only_if_the_card_says_it_is_hot(beside, cause):
-    assert answer(report_of(*readings("clock_events", *[0x8 | beside] * 8))) == ("hardware", cause)
+@pytest.mark.parametrize(("other_reason", "cause"), [(0x20, "thermal"), (0x40, "thermal"), (0x4, "power")])
+def test_a_hardware_slowdown_is_thermal_only_if_the_gpu_also_reports_heat(other_reason, cause):
+    assert answer(report_of(*readings("clock_events", *[0x8 | other_reason] * 8))) == ("hardware", cause)
 
 
 @pytest.mark.parametrize("words", WARNINGS)
@@ -104,7 +104,7 @@ def test_these_readings_are_a_warning_and_no_fault(words):
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_these_readings_are_neither(name):
+def test_normal_readings_are_neither_a_fault_nor_a_warning(name):
     report = report_of(*HEALTHY[name], strict=True)
     assert (report.verdict, report.faults, report.warnings) == ("pass", [], [])
 
@@ -125,19 +125,19 @@ def test_a_bad_remap_from_before_the_run_is_still_a_fault(flag):
 @pytest.mark.parametrize(
     ("xid", "confidence"), [(48, "certain"), (74, "likely"), (94, "likely"), (95, "likely")]
 )
-def test_an_xid_that_a_neighbours_failure_can_cause_is_never_certain(xid, confidence):
+def test_an_xid_that_another_gpus_failure_can_cause_is_never_certain(xid, confidence):
     (finding,) = report_of(*readings("xids", (xid,))).findings
     assert (finding.confidence, "NVLink" in finding.next_step) == (confidence, xid == 74)
 
 
 @pytest.mark.parametrize("xid", [13, 31, 62, 63, 92, 119, 149])
-def test_only_an_xid_that_programs_cause_is_put_down_to_one(xid):
+def test_a_warning_mentions_another_program_only_for_xids_that_programs_cause(xid):
     (warning,) = report_of(*readings("xids", (xid,))).warnings
     assert ("another program" in warning.message) == (xid in (13, 31))
 
 
 @pytest.mark.parametrize("flag", ["remap_pending", "remap_failed", "sram_failed"])
-def test_a_reboot_is_advised_only_where_it_can_mend_the_memory(flag):
+def test_a_reboot_is_advised_only_if_it_can_fix_the_memory(flag):
     (finding,) = report_of(*readings(flag, True)).findings
     assert ("reboot" in finding.next_step) == (flag == "remap_pending")
 
@@ -154,7 +154,7 @@ def test_unsupported_readings_stay_null():
         assert [getattr(gpu.telemetry, name) for gpu in report.gpus] == [None, None], name
 
 
-def test_supported_counters_that_stand_still_are_zero():
+def test_supported_counters_that_do_not_change_are_zero():
     telemetry = (
         report_of(TelemetrySample(gpu="GPU-0", xids=(), **dict.fromkeys(COUNTERS, 0))).gpus[0].telemetry
     )
@@ -172,11 +172,13 @@ def test_a_link_is_not_judged_without_load_or_without_a_known_maximum():
 
 
 @pytest.mark.parametrize("workload", ["conv", "gemm"])
-def test_a_gpu_more_than_a_tenth_slower_than_its_twin_is_a_warning(workload):
+def test_a_gpu_more_than_a_tenth_slower_than_an_identical_gpu_is_a_warning(workload):
     work = [*spans("GPU-0", [100] * 6, workload=workload), *spans("GPU-1", [88] * 6, workload=workload)]
     report = report_of(*work, planned=(workload,))
     assert report.verdict == "pass"
-    assert warned(report) == [("GPU-1", "It was 12% slower than the GPUs like it, on heavy.")]
+    assert warning_messages(report) == [
+        ("GPU-1", "The GPU was 12% slower than the identical GPUs in this run, on heavy.")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -190,37 +192,37 @@ def test_a_gpu_more_than_a_tenth_slower_than_its_twin_is_a_warning(workload):
     ],
     ids=["within-a-tenth", "another-case", "sharing-its-gpu", "one-slow-span", "never-warm"],
 )
-def test_unlike_work_or_a_small_difference_is_no_warning(work):
-    assert warned(report_of(*spans("GPU-0", [100] * 6), *work)) == []
+def test_different_work_or_a_small_difference_is_no_warning(work):
+    assert warning_messages(report_of(*spans("GPU-0", [100] * 6), *work)) == []
 
 
 @pytest.mark.parametrize("change", [{"name": "Other"}, {"power_limit_watts": 200.0}, {"multiprocessors": 50}])
-def test_unlike_gpus_are_not_twins(change):
+def test_the_speeds_of_different_gpus_are_not_compared(change):
     work = [*spans("GPU-0", [100] * 6), *spans("GPU-1", [50] * 6)]
-    assert warned(report_of(*work, gpus=[card(0), card(1, **change)])) == []
+    assert warning_messages(report_of(*work, gpus=[card(0), card(1, **change)])) == []
 
 
 def test_one_fast_gpu_does_not_make_the_others_slow():
     work = [span for at, rate in enumerate((100, 100, 100, 130)) for span in spans(f"GPU-{at}", [rate] * 6)]
-    assert warned(report_of(*work, gpus=map(card, range(4)))) == []
+    assert warning_messages(report_of(*work, gpus=map(card, range(4)))) == []
 
 
 def test_a_gpu_that_slows_as_the_run_goes_on_is_a_warning():
     report = report_of(*spans("GPU-0", [100] * 7 + [80] * 6))
     assert report.verdict == "pass"
-    assert warned(report) == [("GPU-0", "It slowed by 20% as the run went on, on heavy.")]
+    assert warning_messages(report) == [("GPU-0", "The GPU became 20% slower during the run, on heavy.")]
 
 
 @pytest.mark.parametrize(
     "rates",
     [[100] * 7 + [95] * 6, [80] * 7 + [100] * 6, [150] + [100] * 12, [100] * 12 + [10], [100, 100, 50]],
 )
-def test_settling_and_lone_slow_spans_are_not_slowing(rates):
-    assert warned(report_of(*spans("GPU-0", rates))) == []
+def test_warm_up_and_single_slow_seconds_are_no_warning(rates):
+    assert warning_messages(report_of(*spans("GPU-0", rates))) == []
 
 
-def powered(work, watts):
-    """A reading in the middle of each span."""
+def with_power_readings(work, watts):
+    """Returns the work, with a power reading in the middle of each second."""
     pairs = zip(work, watts, strict=True)
     return [
         line
@@ -229,18 +231,18 @@ def powered(work, watts):
     ]
 
 
-def test_tflops_and_watts_are_the_heaviest_cases_once_its_power_has_settled():
+def test_tflops_and_watts_come_from_the_heaviest_case_and_watts_exclude_warm_up():
     report = report_of(
-        *powered(spans("GPU-0", [5] * 9, case="light", start=80), [100.0] * 9),
-        *powered(spans("GPU-0", [300, 400, 500], start=89), [150.0, 290.0, 300.0]),
+        *with_power_readings(spans("GPU-0", [5] * 9, case="light", start=80), [100.0] * 9),
+        *with_power_readings(spans("GPU-0", [300, 400, 500], start=89), [150.0, 290.0, 300.0]),
         TelemetrySample(gpu="GPU-0", watts=60.0, time=95),
-        *powered(spans("GPU-0", [400, 400], start=200), [120.0, 295.0]),
+        *with_power_readings(spans("GPU-0", [400, 400], start=200), [120.0, 295.0]),
     )
     conv = report.gpus[0].workloads[0]
     assert (conv.heaviest_case, conv.tflops, conv.watts) == ("heavy", 400, 295)
 
 
-def test_another_gpus_power_is_not_this_ones():
+def test_another_gpus_power_readings_are_not_used():
     first, second = spans("GPU-0", [400, 400])
     conv = (
         report_of(first, TelemetrySample(gpu="GPU-1", watts=290.0, time=101.5), second).gpus[0].workloads[0]
@@ -249,7 +251,11 @@ def test_another_gpus_power_is_not_this_ones():
 
 
 def test_work_that_was_never_steady_has_no_rate():
-    conv = report_of(*powered(spans("GPU-0", [400] * 3, steady=False), [290.0] * 3)).gpus[0].workloads[0]
+    conv = (
+        report_of(*with_power_readings(spans("GPU-0", [400] * 3, steady=False), [290.0] * 3))
+        .gpus[0]
+        .workloads[0]
+    )
     assert (conv.tflops, conv.watts) == (None, None)
 
 
@@ -259,7 +265,7 @@ def test_transfers_have_a_bandwidth_and_no_tflops():
     assert (pcie.gigabytes_per_second, pcie.tflops) == ({"to-host": 25}, None)
 
 
-def braking(flagged, samples=100, apart=0.5):
+def power_brake_readings(flagged, samples=100, apart=0.5):
     return [
         TelemetrySample(
             gpu="GPU-0", time=1 + number * apart, watts=200.0, clock_events=0x80 * flagged(number)
@@ -268,17 +274,19 @@ def braking(flagged, samples=100, apart=0.5):
     ]
 
 
-def test_a_power_brake_that_keeps_flickering_is_a_fault():
-    assert [fault.topic for fault in report_of(*braking(lambda number: number % 2)).faults] == ["power-brake"]
+def test_a_frequent_short_power_brake_is_a_fault():
+    assert [fault.topic for fault in report_of(*power_brake_readings(lambda number: number % 2)).faults] == [
+        "power-brake"
+    ]
 
 
 def test_a_power_brake_in_a_few_readings_is_a_warning():
-    report = report_of(*braking(lambda number: number % 30 == 0))
+    report = report_of(*power_brake_readings(lambda number: number % 30 == 0))
     assert report.verdict == "pass" and "power brake" in report.warnings[0].message
 
 
-def test_two_slowed_readings_either_side_of_a_suspend_are_not_a_stretch():
-    assert report_of(*braking(lambda _: True, samples=2, apart=600)).verdict == "pass"
+def test_slowed_readings_before_and_after_a_suspend_are_not_one_long_slowdown():
+    assert report_of(*power_brake_readings(lambda _: True, samples=2, apart=600)).verdict == "pass"
 
 
 def test_a_gpu_that_gives_no_readings_at_all_is_a_warning():

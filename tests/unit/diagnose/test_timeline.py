@@ -1,4 +1,4 @@
-"""What the plots and the live view are drawn from."""
+"""The timeline and its series, which the plots and the live view show."""
 
 import pickle
 
@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stressgpu.diagnose.time_series import MOST_BUCKETS, Series
-from stressgpu.diagnose.timeline import MOST_MARKS, MOST_SPANS, Now
+from stressgpu.diagnose.time_series import MAX_BUCKETS, Series
+from stressgpu.diagnose.timeline import MAX_MARKS, MAX_SPANS, CurrentState
 from stressgpu.model import events
 from stressgpu.model.faults import Fault
 from stressgpu.model.trials import Conditions
@@ -25,19 +25,19 @@ def stretches(timeline, quantity):
 
 
 def extents(timeline, quantity):
-    return [(some[0].first, some[-1].last) for some in stretches(timeline, quantity)]
+    return [(segment[0].first, segment[-1].last) for segment in stretches(timeline, quantity)]
 
 
 def sample(time, **readings):
     return events.TelemetrySample(gpu=GPU, time=time, **readings)
 
 
-def began(time, workload, processes=1):
+def trial_started(time, workload, processes=1):
     conditions = Conditions(processes=processes)
     return events.TrialStarted(gpu=GPU, time=time, workload=workload, seconds=1, conditions=conditions)
 
 
-def ended(time, workload):
+def trial_ended(time, workload):
     return events.TrialEnded(gpu=GPU, time=time, workload=workload, seconds=1)
 
 
@@ -46,11 +46,11 @@ def fault_at(time, **changes):
 
 
 @given(st.lists(st.lists(st.tuples(st.floats(0, 1e7), st.integers(0, 999)), min_size=1), min_size=1))
-def test_merging_loses_no_reading_peak_or_dip_in_whatever_order_time_comes(batches):
+def test_merging_keeps_every_count_minimum_and_maximum_in_any_order_of_times(batches):
     series = Series(gap_seconds=3)
     for batch in batches:
         series.extend(*zip(*sorted(batch), strict=True))
-    buckets = [bucket for some in series.stretches() for bucket in some]
+    buckets = [bucket for segment in series.stretches() for bucket in segment]
     for bucket in buckets:
         own = [value for batch in batches for time, value in batch if bucket.first <= time <= bucket.last]
         assert (bucket.low, bucket.high, bucket.total, bucket.count) == (
@@ -62,17 +62,17 @@ def test_merging_loses_no_reading_peak_or_dip_in_whatever_order_time_comes(batch
     assert sum(bucket.count for bucket in buckets) == sum(map(len, batches))
 
 
-def test_memory_stays_flat_and_one_odd_reading_stays_in_sight():
+def test_memory_use_is_bounded_and_a_single_outlier_is_kept():
     evidence, sizes = evidence_of(journal(planned=(), end=None)), []
     timeline, odd = evidence.timeline, {1001: 900.0, 7001: 5.0}
     for second in range(1, 12_001):
         time, name = START + second, "ab"[second % 2]
         for event in (
-            began(time, name),
+            trial_started(time, name),
             sample(time, watts=odd.get(second, 300.0)),
             worked(GPU, name, time=time + 1, flops=10**12),
             fault_at(time),
-            ended(time + 1, name),
+            trial_ended(time + 1, name),
         ):
             timeline.add(event)
         if second % 500 == 0:
@@ -80,15 +80,15 @@ def test_memory_stays_flat_and_one_odd_reading_stays_in_sight():
     assert max(sizes[12:]) < 1.2 * max(sizes[:12])
     [buckets], track = stretches(timeline, "watts"), timeline.track(GPU)
     assert (min(each.low for each in buckets), max(each.high for each in buckets)) == (5, 900)
-    assert MOST_BUCKETS / 2 <= len(buckets) <= MOST_BUCKETS
-    assert len(track.marks()) <= MOST_MARKS
+    assert MAX_BUCKETS / 2 <= len(buckets) <= MAX_BUCKETS
+    assert len(track.marks()) <= MAX_MARKS
     assert track.marks()[0].time == 1
     spans = track.spans(0)
-    assert len(spans) <= MOST_SPANS
+    assert len(spans) <= MAX_SPANS
     assert (spans[0].workload, spans[0].start, spans[-1].end) == (None, 1, 12_001)
 
 
-def test_what_was_not_read_is_a_gap_and_never_zero():
+def test_a_missing_reading_is_a_gap_and_never_zero():
     read = [sample(time, watts=None if 4 <= time < 10 else 250.0, sm_mhz=1500) for time in range(1, 13)]
     timeline = timeline_of(*read, sample(60, watts=250.0))
     assert extents(timeline, "watts") == [(1, 3), (10, 12), (60, 60)]
@@ -100,28 +100,38 @@ def test_what_was_not_read_is_a_gap_and_never_zero():
     ("processes", "ends", "expected"),
     [
         (1, [2, 3, 4, 5, 6], 100),
-        (1, [2, 4, 4, 5, 6], 100),  # two reports were journalled together
+        (1, [2, 4, 4, 5, 6], 100),  # two events were journalled together
         (4, [second + shift / 4 for second in range(2, 7) for shift in range(4)], 400),
         (4, [second + shift / 2 for second in range(2, 7) for shift in range(2)], 200),  # only two started
     ],
 )
 def test_throughput_is_that_of_the_whole_gpu(processes, ends, expected):
     work = (worked(GPU, "conv", time=end, flops=100) for end in ends)
-    timeline = timeline_of(began(1, "conv", processes), *work)
-    assert max(each.high for some in stretches(timeline, "flops") for each in some) == pytest.approx(expected)
+    timeline = timeline_of(trial_started(1, "conv", processes), *work)
+    assert max(each.high for segment in stretches(timeline, "flops") for each in segment) == pytest.approx(
+        expected
+    )
     assert timeline.now(GPU, START + ends[-1]).flops == pytest.approx(expected)
 
 
-def test_the_latest_values_do_not_outlive_a_gpu_that_has_gone_silent():
-    timeline = timeline_of(began(1, "conv"), worked(GPU, "conv", time=2, flops=7), sample(2, watts=250.0))
-    assert timeline.now(GPU, START + 2) == Now("conv", 7, 250)
-    assert timeline.now(GPU, START + 9) == Now("conv", None)
+def test_the_current_values_expire_when_a_gpu_stops_reporting():
+    timeline = timeline_of(
+        trial_started(1, "conv"), worked(GPU, "conv", time=2, flops=7), sample(2, watts=250.0)
+    )
+    assert timeline.now(GPU, START + 2) == CurrentState("conv", 7, 250)
+    assert timeline.now(GPU, START + 9) == CurrentState("conv", None)
 
 
 def test_a_trial_that_never_ended_lasts_to_the_end_and_a_long_one_keeps_its_name():
-    brief = (each(time / 100, "ab"[time % 2]) for time in range(10_000, 12_000) for each in (began, ended))
+    brief = (
+        each(time / 100, "ab"[time % 2])
+        for time in range(10_000, 12_000)
+        for each in (trial_started, trial_ended)
+    )
     spans = (
-        timeline_of(began(1, "conv"), ended(99, "conv"), *brief, began(130, "pulse")).track(GPU).spans(140)
+        timeline_of(trial_started(1, "conv"), trial_ended(99, "conv"), *brief, trial_started(130, "pulse"))
+        .track(GPU)
+        .spans(140)
     )
     assert [(span.workload, span.start, span.end) for span in (spans[0], spans[-1])] == [
         ("conv", 1, 99),

@@ -1,4 +1,4 @@
-"""A burn gets round the software's faults to go on testing the hardware, and round no others."""
+"""A burn works around software faults, and no others, so that it can continue to test the hardware."""
 
 import pytest
 from msgspec.structs import replace
@@ -33,14 +33,14 @@ RUNS = {
     "hardware": (investigation(wrong(), gpu=PASSES, **BUG), Workarounds()),
     "provoked": (seen(status("SUBLIBRARY_VERSION_MISMATCH", provoked=True)), Workarounds()),
     "cudnn-bug": (investigation(wrong(), **BUG), Workarounds(excluded_cases={"conv": [CONV]})),
-    "cudnn-bug-beside-another-fault": (
+    "cudnn-bug-and-another-fault": (
         [*investigation(wrong(), **BUG), *seen(wrong(case=replace(CONV, api="graph")))],
         Workarounds(excluded_cases={"conv": [CONV]}),
     ),
     "cache": (investigation(status(), cache=EMPTY_CACHE), Workarounds(Setup(empty_cache=True))),
     "unproved-cache": (investigation(status(), blocks=(3,), cache=EMPTY_CACHE), Workarounds()),
     "variable": ([FORCED, *investigation(FIRST_CALL, variable=UNFORCED)], Workarounds(UNFORCED.setup)),
-    "two-cures": (
+    "two-fixes": (
         [
             FORCED,
             *investigation(FIRST_CALL, variable=UNFORCED),
@@ -48,8 +48,8 @@ RUNS = {
         ],
         Workarounds(replace(UNFORCED.setup, empty_cache=True)),
     ),
-    "a-mismatch-that-pinning-avoids": (seen(no_handle("SUBLIBRARY_VERSION_MISMATCH")), Workarounds()),
-    "memory-that-may-come-free": (seen(status("INTERNAL_ERROR", free_bytes=7 * MIB)), Workarounds()),
+    "a-mismatch-that-workers-avoid": (seen(no_handle("SUBLIBRARY_VERSION_MISMATCH")), Workarounds()),
+    "memory-that-may-become-free": (seen(status("INTERNAL_ERROR", free_bytes=7 * MIB)), Workarounds()),
     "no-cudnn-at-all": (
         seen(Fault(kind="status", call="dlopen", workload="doctor", detail="No such file.")),
         Workarounds(without_cudnn={None: "library-missing"}),
@@ -58,12 +58,12 @@ RUNS = {
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_the_remedy(name):
+def test_each_run_gets_the_expected_workarounds(name):
     lines, expected = RUNS[name]
     assert workarounds(evidence_of(journal(*lines))) == expected
 
 
-def test_only_the_card_that_is_too_old_goes_without_cudnn():
+def test_only_the_gpu_that_is_too_old_runs_without_cudnn():
     lines = [LibrariesMapped(version="9.19.0", files=(CUDNN,)), *seen(FIRST_CALL)]
     found = workarounds(evidence_of(journal(*lines, gpus=[card(capability=61), card(1)])))
     assert found == Workarounds(without_cudnn={"GPU-0": "arch-unsupported"})

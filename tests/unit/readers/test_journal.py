@@ -35,7 +35,7 @@ def require_the_truth(report, text):
         if line.endswith(b"}") and line.count(b"{") == line.count(b"}"):
             lines.append(json.loads(line))
     assert "pass" not in (report.verdict, *verdicts(report))
-    assert "stopped without a word" in report.shortfalls[0].message
+    assert "stopped unexpectedly" in report.shortfalls[0].message
     logged = [line["fault"] for line in lines if line["event"] == "fault"]
     assert {(fault["kind"], fault["gpu"], fault["call"]) for fault in logged} == {
         (fault.kind, fault.gpu, fault.call) for fault in report.faults if fault.kind != "telemetry"
