@@ -1,4 +1,4 @@
-"""Time and peak memory of `stressgpu explain` on large inputs. The target is 300 MB of log in 20 s."""
+"""Measures the time and peak memory of `stressgpu explain` on large logs. The target is 300 MB in 20 s."""
 
 import argparse
 import gzip
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 _LOGS = Path(__file__).resolve().parent.parent / "tests/data/logs"
-_MOST_SECONDS, _MOST_MEGABYTES = 20, 200
+_MAX_SECONDS, _MAX_MEGABYTES = 20, 200
 
 
 def _cudnn_log(_: int) -> bytes:
@@ -31,7 +31,7 @@ def _training_log(number: int) -> bytes:
     return "".join(lines).encode()
 
 
-def _naming_the_gpu(number: int) -> bytes:
+def _training_log_with_gpu(number: int) -> bytes:
     return _training_log(number).replace(b" eta ", b" GPU memory 9120 MiB eta ")
 
 
@@ -39,16 +39,16 @@ _INPUTS = {
     "cuDNN log": _cudnn_log,
     "cuDNN log with ranks": _with_ranks,
     "training log": _training_log,
-    "training log that names the GPU": _naming_the_gpu,
+    "training log that names the GPU": _training_log_with_gpu,
 }
 
 
-def _write(path: Path, piece: Callable[[int], bytes], size: int) -> None:
-    """The failure goes last, so that the answer shows that everything was read."""
+def _write(path: Path, make_part: Callable[[int], bytes], size: int) -> None:
+    """Writes a log of this size. The failure is last, so a correct cause shows that all of it was read."""
     with path.open("wb") as file:
         number = 0
         while file.tell() < size:
-            file.write(piece(number))
+            file.write(make_part(number))
             number += 1
         file.write((_LOGS / "conv-failed.log").read_bytes())
 
@@ -57,26 +57,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=300)
     size, missed = parser.parse_args().megabytes * 10**6, False
-    for name, piece in _INPUTS.items():
+    for name, make_part in _INPUTS.items():
         with tempfile.TemporaryDirectory() as folder:
-            path, answer = Path(folder, "input.log"), Path(folder, "report.json")
-            # In a child, since a process hands its peak memory on to those that it starts.
+            path, report = Path(folder, "input.log"), Path(folder, "report.json")
+            # A child process writes the file, because `explain` would inherit this process's peak memory.
             if not (writer := os.fork()):
-                _write(path, piece, size)
+                _write(path, make_part, size)
                 os._exit(0)
             os.waitpid(writer, 0)
             started, command = time.monotonic(), [sys.executable, "-m", "stressgpu", "explain", "--json"]
-            with answer.open("wb") as output:
+            with report.open("wb") as output:
                 child = subprocess.Popen([*command, str(path)], stdout=output, stderr=subprocess.DEVNULL)
                 usage = os.wait4(child.pid, 0)[2]
             seconds, megabytes = time.monotonic() - started, usage.ru_maxrss * 1024 / 10**6
-            cause = json.loads(answer.read_bytes())["findings"][0]["cause"]
+            cause = json.loads(report.read_bytes())["findings"][0]["cause"]
             print(
                 f"{name}: {path.stat().st_size / 10**6:.0f} MB in {seconds:.1f} s "
                 f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU), peak {megabytes:.0f} MB, {cause}"
             )
-        missed |= cause != "arch-unsupported" or megabytes > _MOST_MEGABYTES
-        missed |= seconds > _MOST_SECONDS
+        missed |= cause != "arch-unsupported" or megabytes > _MAX_MEGABYTES
+        missed |= seconds > _MAX_SECONDS
     sys.exit(missed)
 
 

@@ -1,4 +1,4 @@
-"""Time and memory to read large cuDNN logs, each in a fresh process. Exits 1 if a target is missed."""
+"""Measures the time and memory that `repro` needs to read large cuDNN logs. Exits 1 if a target is missed."""
 
 import argparse
 import gzip
@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _SAMPLES = Path(__file__).parent.parent / "tests/data/logs"
-_MEGABYTES, _MOST_SECONDS, _MOST_MEMORY = 300, 20, 200
-# The peak is read from /proc, since getrusage's includes the parent's.
+_MEGABYTES, _MAX_SECONDS, _MAX_MEMORY_MB = 300, 20, 200
+# Runs in a new process for each log. It reads its peak memory from /proc, because the value from getrusage
+# includes the parent's peak.
 _READER = """
 import pathlib, re, sys, time
 from stressgpu.readers.repro_targets import read_target
@@ -33,7 +34,7 @@ def _records(name: str, wanted: str) -> str:
 
 
 def _steps() -> Iterator[str]:
-    """A training loop whose plans are built: nearly every record is a convolution."""
+    """Returns the log of a training loop after its plans are built. Most records are convolutions."""
     steps = _records("torch-conv.log.gz", "BackendExecute")
     return (steps.replace("0x7f8d", f"0x{number:x}") for number in itertools.count())
 
@@ -49,7 +50,7 @@ def _ranks() -> Iterator[str]:
     return itertools.repeat("".join(f"{stamp} [rank{n}]: {line}\r\n" for line in lines for n in range(4)))
 
 
-# Each with its file's name, its encoding, and the number of cases in it.
+# For each log: its generator, its file name, its encoding, and the number of cases in it.
 _LOGS: dict[str, tuple[Callable[[], Iterator[str]], str, str, int]] = {
     "LSTM, repeated": (lambda: itertools.repeat(_sample("torch-lstm.log.gz")), "log", "utf-8", 1),
     "convolutions, repeated": (lambda: itertools.repeat(_sample("torch-conv.log.gz")), "log", "utf-8", 3),
@@ -81,8 +82,8 @@ def main() -> None:
             seconds = time.monotonic() - started
         cases, cpu, memory = map(float, output.split())
         if cases != expected:
-            sys.exit(f"{name}: {cases:g} cases were read, and there are {expected}")
-        missed |= seconds > _MOST_SECONDS or memory > _MOST_MEMORY
+            sys.exit(f"{name}: {cases:g} cases were read, but {expected} were expected")
+        missed |= seconds > _MAX_SECONDS or memory > _MAX_MEMORY_MB
         print(f"| {name} | {size:.0f} | {seconds:.1f} | {cpu:.1f} | {memory:.0f} |", flush=True)
     sys.exit(int(missed))
 

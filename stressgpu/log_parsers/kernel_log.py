@@ -1,4 +1,4 @@
-"""Finds GPU and hardware trouble in a kernel log: /dev/kmsg records, dmesg, journalctl or syslog."""
+"""Finds GPU and hardware errors in a kernel log, from /dev/kmsg, dmesg, journalctl or syslog."""
 
 import re
 from collections import Counter
@@ -8,25 +8,31 @@ from msgspec.structs import replace
 
 from stressgpu.model.installation import KernelMessage, MessageKind
 
-_MOST_OF_A_KIND = 64
-_LONGEST_READ, _LONGEST_KEPT = 2000, 240
+_MAX_MESSAGES_PER_KIND = 64
+_MAX_READ_LENGTH, _MAX_STORED_LENGTH = 2000, 240  # characters of a line
 
-_AT = r"(?P<at>\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-9a-f])?"
+# A PCI address, such as 0000:3b:00.0. The group leaves out the function number.
+_ADDRESS = r"(?P<address>\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-9a-f])?"
+# The address of the PCIe port that reports an error of another device.
 _PORT = r"(?:\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]: )?"
-_RECEIVED = r"AER: (?:Multiple )?(?:Un)?correct\w+ (?:\([\w-]+\) )?error (?:message )?received"
-# The first that fits decides. Each begins where the kernel's own words do, after any time and host name.
-_SOURCES: tuple[tuple[MessageKind, str], ...] = (
-    ("xid", rf"(?:NVRM: )?\bXid \((?:PCI:)?{_AT}[^)]*\): ?(?P<xid>\d{{1,4}})\b"),
+_AER_RECEIVED = r"AER: (?:Multiple )?(?:Un)?correct\w+ (?:\([\w-]+\) )?error (?:message )?received"
+# The first pattern that matches is used. Each starts where the kernel's message starts, so the stored line
+# has no time or host name.
+_PATTERN_TEXTS: tuple[tuple[MessageKind, str], ...] = (
+    # Messages of the NVIDIA driver.
+    ("xid", rf"(?:NVRM: )?\bXid \((?:PCI:)?{_ADDRESS}[^)]*\): ?(?P<xid>\d{{1,4}})\b"),
     ("xid", r"NVRM: Xid(?: \([^)]*\))?:? (?P<xid>\d{1,4})\b"),
-    ("off-the-bus", rf"NVRM: (?=.*fallen off the bus)(?:.*?{_AT})?"),
-    ("init-failed", rf"NVRM: (?:GPU {_AT}: )?RmInitAdapter failed"),
-    ("init-failed", rf"NVRM: (?:GPU {_AT}: )?rm_init_adapter failed"),
+    ("off-the-bus", rf"NVRM: (?=.*fallen off the bus)(?:.*?{_ADDRESS})?"),
+    ("init-failed", rf"NVRM: (?:GPU {_ADDRESS}: )?RmInitAdapter failed"),
+    ("init-failed", rf"NVRM: (?:GPU {_ADDRESS}: )?rm_init_adapter failed"),
     ("api-mismatch", r"NVRM: API mismatch"),
-    ("pcie-error", rf"(?:{_AT}: )?(?:AER: )?PCIe Bus Error: severity"),
-    ("pcie-error", rf"{_PORT}{_RECEIVED}(?::| from) {_AT}"),
-    ("pcie-error", rf"(?:{_AT}: )?{_RECEIVED}"),
-    ("pcie-error", rf"{_AT}: (?:AER: )?aer_status: 0x0*[1-9a-f]"),
+    # PCIe Advanced Error Reporting (AER), and the firmware's report of a PCIe error.
+    ("pcie-error", rf"(?:{_ADDRESS}: )?(?:AER: )?PCIe Bus Error: severity"),
+    ("pcie-error", rf"{_PORT}{_AER_RECEIVED}(?::| from) {_ADDRESS}"),
+    ("pcie-error", rf"(?:{_ADDRESS}: )?{_AER_RECEIVED}"),
+    ("pcie-error", rf"{_ADDRESS}: (?:AER: )?aer_status: 0x0*[1-9a-f]"),
     ("pcie-error", r"\[Hardware Error\]: section_type: PCIe error"),
+    # Errors of the host's CPU or RAM: machine checks (MCE), and ECC errors from the memory controller (EDAC).
     ("machine-check", r"(?:mce: )?\[Hardware Error\]: Machine check events logged"),
     ("machine-check", r"(?:mce: )?(?:\[Hardware Error\]: )?CPU \d+: Machine Check(?: \w+)?: \w+ Bank"),
     ("machine-check", r"\[Hardware Error\]: (?:Corrected|Uncorrected|Deferred|System Fatal)\b.*error"),
@@ -34,74 +40,75 @@ _SOURCES: tuple[tuple[MessageKind, str], ...] = (
     ("machine-check", r"EDAC (?:\w+ )?MC\d+: (?:[1-9]\d* )?[CU]E\b"),
     ("machine-check", r"mce: Uncorrected hardware memory error|Kernel panic - not syncing: .*machine check"),
 )
-_PATTERNS = [(kind, re.compile(source, re.IGNORECASE)) for kind, source in _SOURCES]
-# Nearly every line of a log is about something else, and this is far quicker than the patterns.
-_OF_INTEREST = re.compile(r"nvrm|xid|aer|bus\s+error|hardware\s+error|machine\s+check|edac|mce:")
-# sudo, the audit log and the boot banner quote commands, which may hold anything.
+_PATTERNS = [(kind, re.compile(source, re.IGNORECASE)) for kind, source in _PATTERN_TEXTS]
+# A quick test that lets most lines skip the slow patterns above.
+_KEYWORDS = re.compile(r"nvrm|xid|aer|bus\s+error|hardware\s+error|machine\s+check|edac|mce:")
+# sudo, the audit log and the boot banner quote commands, and a command may hold any text.
 _QUOTES_A_COMMAND = re.compile(r"COMMAND=|proctitle=|cmdline=|[Cc]ommand line:|\bCMD \(")
-# Colours, and a line break as /dev/kmsg and rsyslog write it.
-_COLOUR, _BREAK = re.compile(r"\x1b\[[\d;]*m"), re.compile(r"\\x0a|#012")
-_CONTINUES = re.compile(
+# A colour code, and a line break as /dev/kmsg and rsyslog write it.
+_COLOUR, _ESCAPED_BREAK = re.compile(r"\x1b\[[\d;]*m"), re.compile(r"\\x0a|#012")
+# The later lines and the first lines of the driver's messages that have several lines.
+_CONTINUATION = re.compile(
     r"NVRM: ((?:\(PCI ID|fallen off the bus|has the version|this kernel module|the version).*)"
 )
-_UNFINISHED = re.compile(r"NVRM: (?:API mismatch|The NVIDIA GPU)")
-# A process can put its arguments in its name.
-_ARGUMENTS = re.compile(r"(\bname=[^\s,]*)[^,]*|(client '[^\s']*)[^']*")
+_MULTI_LINE_START = re.compile(r"NVRM: (?:API mismatch|The NVIDIA GPU)")
+# A process can put its arguments in its name. They may be private, so only the first word is kept.
+_PROCESS_ARGUMENTS = re.compile(r"(\bname=[^\s,]*)[^,]*|(client '[^\s']*)[^']*")
 _CORRECTED = re.compile(r"\bcorrect(?:ed|able)\b", re.IGNORECASE)
 
 
-def _statements(lines: Iterable[str]) -> Iterator[str]:
-    """The lines that may matter, with the driver's sentences of several lines joined."""
-    held = ""
+def _candidate_lines(lines: Iterable[str]) -> Iterator[str]:
+    """Yields the lines that have a keyword, and joins the driver's multi-line messages. Some are empty."""
+    previous = ""
     for line in lines:
-        line = line[:_LONGEST_READ]
-        if not _OF_INTEREST.search(line.lower()) or _QUOTES_A_COMMAND.search(line):
+        line = line[:_MAX_READ_LENGTH]
+        if not _KEYWORDS.search(line.lower()) or _QUOTES_A_COMMAND.search(line):
             continue
-        for part in _BREAK.split(_COLOUR.sub("", line)):
+        for part in _ESCAPED_BREAK.split(_COLOUR.sub("", line)):
             text = " ".join(part.split())
             if not text.isprintable():
                 text = "".join(filter(str.isprintable, text))
-            if (rest := _CONTINUES.search(text)) and _UNFINISHED.search(held):
-                held = f"{held} {rest[1]}"[:_LONGEST_READ]
+            if (rest := _CONTINUATION.search(text)) and _MULTI_LINE_START.search(previous):
+                previous = f"{previous} {rest[1]}"[:_MAX_READ_LENGTH]
             else:
-                yield held
-                held = text
-    yield held
+                yield previous
+                previous = text
+    yield previous
 
 
-def _address(text: str) -> str:
+def _normalised_address(text: str) -> str:
     domain, rest = text.lower().split(":", 1)
     return f"{int(domain, 16):04x}:{rest}"
 
 
-def _read(statement: str) -> tuple[int, KernelMessage] | None:
-    """Which pattern fits, and what it finds."""
+def _parse(candidate: str) -> tuple[int, KernelMessage] | None:
+    """Returns the index of the first pattern that matches, and the message."""
     for number, (kind, pattern) in enumerate(_PATTERNS):
-        if found := pattern.search(statement):
-            fields, line = found.groupdict(), _ARGUMENTS.sub(r"\1\2", statement[found.start() :])
+        if found := pattern.search(candidate):
+            fields, line = found.groupdict(), _PROCESS_ARGUMENTS.sub(r"\1\2", candidate[found.start() :])
             return number, KernelMessage(
                 kind=kind,
-                line=line[:_LONGEST_KEPT],
+                line=line[:_MAX_STORED_LENGTH],
                 xid=int(fields["xid"]) if "xid" in fields else None,
-                pci_address=_address(fields["at"]) if fields.get("at") else None,
+                pci_address=_normalised_address(fields["address"]) if fields.get("address") else None,
                 corrected=kind == "pcie-error" and bool(_CORRECTED.search(line)),
             )
     return None
 
 
 def messages(lines: Iterable[str]) -> tuple[KernelMessage, ...]:
-    """In order of first appearance, with repeats of a kind, Xid and address merged."""
+    """Returns the errors in order of first appearance, merged by kind, Xid and address."""
     merged: dict[tuple[str, int | None, str | None], tuple[KernelMessage, Counter[int]]] = {}
     kinds: Counter[str] = Counter()
-    for pattern, message in filter(None, map(_read, filter(None, _statements(lines)))):
+    for pattern, message in filter(None, map(_parse, filter(None, _candidate_lines(lines)))):
         key = message.kind, message.xid, message.pci_address
         if key not in merged:
             kinds[message.kind] += 1
-            if kinds[message.kind] > _MOST_OF_A_KIND:
+            if kinds[message.kind] > _MAX_MESSAGES_PER_KIND:
                 continue
         earlier, counts = merged.get(key, (message, Counter()))
         counts[pattern] += 1
-        # One event prints several kinds of line, so the commonest kind counts the events.
+        # One event prints several different lines, so the most frequent pattern gives the number of events.
         count, corrected = max(counts.values()), earlier.corrected and message.corrected
         merged[key] = replace(message, count=count, corrected=corrected), counts
     return tuple(message for message, _ in merged.values())

@@ -1,1 +1,1 @@
-"""Pure readers of what other programs print."""
+"""Reads the files that users give to stressgpu: journals, reports, case files, logs and pasted errors."""

@@ -1,4 +1,4 @@
-"""Reads the report that `bench --compare` names."""
+"""Reads the earlier report that is given to `bench --compare`."""
 
 import os
 from contextlib import closing
@@ -15,7 +15,7 @@ from stressgpu.model.trials import BENCH
 from stressgpu.readers.text_lines import name_of, read_blocks
 
 MOST_CHARACTERS = 20 * 10**6
-_WANTED = "give the report.json of a `stressgpu bench` run, or its folder"
+_ADVICE = "give the report.json of a `stressgpu bench` run, or its folder"
 
 
 class _Cudnn(Struct):
@@ -23,7 +23,7 @@ class _Cudnn(Struct):
 
 
 class _Report(Struct):
-    """Only what is compared, so that a later release may change the rest."""
+    """Only the fields that are compared, so that a later release can change the others."""
 
     simulated: bool
     verdict: str
@@ -35,37 +35,42 @@ class _Report(Struct):
     timings: tuple[Measurement, ...]
 
 
-def _fields(file: Path) -> dict[str, Any]:
+def _read_json(file: Path) -> dict[str, Any]:
     text = ""
     with closing(read_blocks(file)) as blocks:
         for block in blocks:
             if len(text := text + block) > MOST_CHARACTERS:
                 raise UsageError(
-                    f"{name_of(file)} is over the limit of {MOST_CHARACTERS // 10**6} MB; {_WANTED}"
+                    f"{name_of(file)} is over the limit of {MOST_CHARACTERS // 10**6} MB; {_ADVICE}"
                 )
     try:
         return msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
-        raise UsageError(f"{name_of(file)} is not a bench report ({error}); {_WANTED}") from None
+        raise UsageError(f"{name_of(file)} is not a bench report ({error}); {_ADVICE}") from None
 
 
 def _read(file: Path, simulated: bool) -> EarlierBench:
-    name, fields = name_of(file), _fields(file)
-    if isinstance(newer := fields.get("format"), int) and newer > FORMAT:
-        raise UsageError(f"{name} is of format {newer}, and this stressgpu reads {FORMAT}; upgrade stressgpu")
+    name, fields = name_of(file), _read_json(file)
+    if isinstance(file_format := fields.get("format"), int) and file_format > FORMAT:
+        raise UsageError(
+            f"{name} has format {file_format}, but this stressgpu reads format {FORMAT}; upgrade stressgpu"
+        )
     if (command := fields.get("command")) != BENCH:
-        named = isinstance(command, str) and command.isalpha() and len(command) < 20
-        raise UsageError(f"{name} is {f'a report of `{command}`, and ' * named}not a bench report; {_WANTED}")
+        has_name = isinstance(command, str) and command.isalpha() and len(command) < 20
+        other_kind = f"a report of `{command}`, and " if has_name else ""
+        raise UsageError(f"{name} is {other_kind}not a bench report; {_ADVICE}")
     try:
         report = msgspec.convert(fields, _Report)
     except msgspec.ValidationError as error:
         raise UsageError(f"{name} is a damaged bench report: {error}") from None
     if report.simulated != simulated:
-        theirs, ours = ("SIMULATED", "real") if report.simulated else ("real", "SIMULATED")
-        raise UsageError(f"{name} is of a {theirs} run, and cannot be compared with a {ours} one")
-    timed = {each.gpu for each in report.timings}
-    if not (gpus := tuple(gpu for gpu in report.gpus if gpu.uuid in timed)):
-        raise UsageError(f"{name} is of a bench that timed nothing")
+        earlier, current = ("SIMULATED", "real") if report.simulated else ("real", "SIMULATED")
+        raise UsageError(f"{name} is from a {earlier} run, and cannot be compared with a {current} one")
+    timed_gpus = {each.gpu for each in report.timings}
+    if not (gpus := tuple(gpu for gpu in report.gpus if gpu.uuid in timed_gpus)):
+        raise UsageError(
+            f"{name} is from a bench run that timed nothing; give a report that has timings"
+        )
     return EarlierBench(
         file=name,
         verdict=report.verdict,
@@ -79,7 +84,7 @@ def _read(file: Path, simulated: bool) -> EarlierBench:
 
 
 def read_bench(path: Path, simulated: bool) -> EarlierBench:
-    """`simulated` says which kind of run it is to be compared with."""
+    """Reads a bench report or its run folder. `simulated` says whether the current run is simulated."""
     try:
         return _read(path / "report.json" if os.path.isdir(path) else path, simulated)  # noqa: PTH112 (never raises)
     except UsageError as error:

@@ -1,4 +1,4 @@
-"""What stressgpu itself wrote: a case file, or a run's folder, report or journal."""
+"""Reads the cases to replay from stressgpu's own files: a case file, or a run's folder, report or journal."""
 
 import json
 import re
@@ -18,11 +18,13 @@ from stressgpu.ops.registry import why_invalid
 from stressgpu.readers.journal import JOURNAL, read_events
 from stressgpu.readers.text_lines import name_of, read_blocks, without_prefixes
 
-LARGEST_JSON = 16_000_000  # characters
+_MAX_JSON_LENGTH = 16_000_000  # characters
 
-_OPENING = re.compile(r"\s*+(?:(?:```|//|#).*\s*+){0,9}(?=\{|\[\s*\{)")
-_OUR_KEY = re.compile(r"""["'\u201c](?:format|case|op|dtype)["'\u201d]\s*:""")
-_SIMULATED = "It comes from a SIMULATED run, so its fault was not a real one."
+# The start of a JSON object or of a list of objects, after any comments or a Markdown code fence.
+_JSON_START = re.compile(r"\s*+(?:(?:```|//|#).*\s*+){0,9}(?=\{|\[\s*\{)")
+# A key of a case or a report. Wrong quotation marks also match, so that the user gets a JSON syntax error.
+_KNOWN_KEY = re.compile(r"""["'\u201c](?:format|case|op|dtype)["'\u201d]\s*:""")
+_SIMULATED_NOTE = "These cases come from a SIMULATED run, so the fault was not real."
 
 
 class _CaseFile(Struct):
@@ -32,7 +34,7 @@ class _CaseFile(Struct):
 
 
 class _Run(Struct, kw_only=True):
-    """The part of a report that says what to run again."""
+    """The fields of a report that say which cases to replay."""
 
     simulated: bool
     faults: list[Fault]
@@ -40,39 +42,42 @@ class _Run(Struct, kw_only=True):
     target: Target | None = None
 
 
-def is_ours(start: str) -> bool:
-    return bool(_OPENING.match(start) and _OUR_KEY.search(start))
+def is_case_or_report(start: str) -> bool:
+    """Returns whether the start of a text looks like the JSON of a case or a report."""
+    return bool(_JSON_START.match(start) and _KNOWN_KEY.search(start))
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
         if key in fields:
-            raise ValueError(f"{key[:40]!a} is given twice")
+            raise ValueError(f"the key {key[:40]!a} is given twice")
         fields[key] = value
     return fields
 
 
-def _parsed(name: str, blocks: Iterable[str]) -> dict[str, Any]:
+def _parse_json(name: str, blocks: Iterable[str]) -> dict[str, Any]:
     text = ""
     for block in blocks:
         text += without_prefixes(block)
-        if len(text) > LARGEST_JSON:
-            raise UsageError(f"{name} is over the limit of {LARGEST_JSON // 10**6} MB for a case or report.")
+        if len(text) > _MAX_JSON_LENGTH:
+            raise UsageError(
+                f"{name} is over the limit of {_MAX_JSON_LENGTH // 10**6} MB for a case or report."
+            )
     try:
-        fields = json.loads(re.sub(r"(?m)^```\w*$", "", text), object_pairs_hook=_without_repeats)
+        fields = json.loads(re.sub(r"(?m)^```\w*$", "", text), object_pairs_hook=_refuse_duplicate_keys)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{name} is not valid JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise UsageError(f"{name} holds a list. A case file holds one case, as a JSON object.")
-    if isinstance(newer := fields.get("format"), int) and newer > FORMAT:
+    if isinstance(file_format := fields.get("format"), int) and file_format > FORMAT:
         raise UsageError(
-            f"{name} is of format {newer}, and this stressgpu reads {FORMAT}. Upgrade stressgpu."
+            f"{name} has format {file_format}, but this stressgpu reads format {FORMAT}. Upgrade stressgpu."
         )
     return fields
 
 
-def _converted(name: str, fields: dict[str, Any], kind: Any) -> Any:
+def _convert(name: str, fields: dict[str, Any], kind: Any) -> Any:
     try:
         return msgspec.convert(fields, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -81,7 +86,9 @@ def _converted(name: str, fields: dict[str, Any], kind: Any) -> Any:
 
 def _refuse_unknown_keys(name: str, fields: object, known: tuple[str, ...]) -> None:
     if isinstance(fields, dict) and (unknown := [f"{key[:40]!a}" for key in fields if key not in known]):
-        raise UsageError(f"{name} has the unknown key {', '.join(unknown[:5])}. Known: {', '.join(known)}.")
+        raise UsageError(
+            f"{name} has the unknown key {', '.join(unknown[:5])}. Known keys: {', '.join(known)}."
+        )
 
 
 def _refuse_unknown_choices(name: str, given: dict[str, Any], kind: type[Struct]) -> None:
@@ -93,59 +100,68 @@ def _refuse_unknown_choices(name: str, given: dict[str, Any], kind: type[Struct]
             )
 
 
-def _possible(name: str, case: ListedCase) -> ListedCase:
+def _validated(name: str, case: ListedCase) -> ListedCase:
     if reason := why_invalid(case):
-        raise UsageError(f"{name} describes an impossible {case.op} case: {reason}.")
+        raise UsageError(f"{name} describes an invalid {case.op} case: {reason}.")
     return case
 
 
-def _case_file(name: str, fields: dict[str, Any]) -> Target:
+def _target_of_case_file(name: str, fields: dict[str, Any]) -> Target:
     if "op" in fields or not fields.keys() & set(_CaseFile.__struct_fields__):
         fields = {"case": fields}
     _refuse_unknown_keys(name, fields, _CaseFile.__struct_fields__)
     given = fields.get("case")
-    # Before the types, since a misspelt key would otherwise be reported as a missing one.
+    # The keys are checked before the types. Otherwise a misspelled key would be reported as a missing key.
     for kind in ListedCase.__args__:
         if isinstance(given, dict) and given.get("op") == kind.__struct_config__.tag:
             _refuse_unknown_keys(name, given, ("op", *kind.__struct_fields__))
             _refuse_unknown_keys(name, given.get("engine"), Engine.__struct_fields__)
             _refuse_unknown_choices(name, given, kind)
-    stored = _converted(name, fields, _CaseFile)
-    notes = (_SIMULATED,) if stored.simulated else ()
-    return Target(kind="case", name=name, cases=(_possible(name, stored.case),), notes=notes)
+    stored = _convert(name, fields, _CaseFile)
+    notes = (_SIMULATED_NOTE,) if stored.simulated else ()
+    return Target(kind="case", name=name, cases=(_validated(name, stored.case),), notes=notes)
 
 
-def _rhythms(faults: list[Fault]) -> Iterator[str]:
+def _notes_on_load(faults: list[Fault]) -> Iterator[str]:
+    """Yields a note for each load condition of the faults that a plain replay does not have."""
     if processes := max((each.conditions.processes for each in faults if each.load_key[0]), default=0):
-        yield f"A fault arose with {processes} processes on the GPU: try `--under contention`."
+        yield f"A fault occurred with {processes} processes on the GPU. Try `--under contention`."
     if any(each.conditions.period for each in faults):
-        yield "A fault arose under a pulsed load, which a replay does not have."
+        yield "A fault occurred under a pulsed load. The replay does not pulse the load."
 
 
-def _run(name: str, run: _Run) -> Target:
+def _target_of_run(name: str, run: _Run) -> Target:
+    """Returns the cases of the run's faults and their shrunk cases, or else the cases that it was given."""
     faults = [fault for fault in run.faults if not fault.provoked]
     cases: list[ListedCase] = [
         fault.case or HandleCase() for fault in faults if fault.case or fault.call == "cudnnCreate"
     ]
     cases += [each.case for each in run.reproducers if each.shrunk_from and not each.fault.provoked]
-    notes = [_SIMULATED] if run.simulated else []
+    notes = [_SIMULATED_NOTE] if run.simulated else []
     if cases:
-        notes += _rhythms(faults)
+        notes += _notes_on_load(faults)
     elif run.target and run.target.cases:
         cases = list(run.target.cases)
-        notes.append("That run has no fault of its own to replay, so these are the cases that it was given.")
+        notes.append("That run has no fault to replay, so the cases that it was given are used.")
     else:
         why = (
-            "none of its faults belongs to a case" if faults else "it records no fault, or only provoked ones"
+            "none of its faults occurred in a case"
+            if faults
+            else "it records no fault, or only faults caused on purpose"
         )
-        raise UsageError(f"{name} has no case to run again: {why}.")
-    distinct = tuple(_possible(name, case) for case in dict.fromkeys(cases))
+        raise UsageError(f"{name} has no case to replay: {why}.")
+    distinct = tuple(_validated(name, case) for case in dict.fromkeys(cases))
     return Target(kind="run", name=name, cases=distinct, notes=tuple(notes))
 
 
 def read_json(name: str, blocks: Iterable[str]) -> Target:
-    fields = _parsed(name, blocks)
-    return _run(name, _converted(name, fields, _Run)) if "verdict" in fields else _case_file(name, fields)
+    """Reads a case file or a report.json."""
+    fields = _parse_json(name, blocks)
+    return (
+        _target_of_run(name, _convert(name, fields, _Run))
+        if "verdict" in fields
+        else _target_of_case_file(name, fields)
+    )
 
 
 def read_journal(journal: Path) -> Target:
@@ -161,14 +177,14 @@ def read_journal(journal: Path) -> Target:
         elif isinstance(event, ReproTargetRead):
             run.target = event.target
     run.faults, run.reproducers = list(faults.values()), list(reproducers.values())
-    return _run(name_of(journal), run)
+    return _target_of_run(name_of(journal), run)
 
 
 def read_folder(folder: Path) -> Target:
-    """The report is far quicker to read, but a crash leaves only the journal whole."""
+    """Reads a run folder's report, which is fast. If a crash left no valid report, reads its journal."""
     name, report = name_of(folder), folder / "report.json"
     try:
-        run = _converted(name, _parsed(name_of(report), read_blocks(report)), _Run)
+        run = _convert(name, _parse_json(name_of(report), read_blocks(report)), _Run)
     except UsageError:
         if (folder / JOURNAL).exists():
             return read_journal(folder)
@@ -177,4 +193,4 @@ def read_folder(folder: Path) -> Target:
         raise UsageError(
             f"{name} is a folder with no report.json or {JOURNAL}. Give one run's folder, or one file."
         ) from None
-    return _run(name, run)
+    return _target_of_run(name, run)

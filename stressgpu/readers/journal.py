@@ -1,4 +1,4 @@
-"""Reads a journal back, in whatever state a crash or a journey has left it."""
+"""Reads the events of a journal, even if a crash truncated it or copying damaged it."""
 
 import codecs
 import contextlib
@@ -25,15 +25,16 @@ from stressgpu.model.events import (
 )
 
 JOURNAL = "journal.jsonl"
-UNKNOWN = "unknown"  # what a first line no longer says, once it is cut
+UNKNOWN = "unknown"  # replaces the values that a truncated first line has lost
 
-_BLOCK_BYTES, _LONGEST_LINE = 2**16, 2**25
-_LONGEST_FIRST_LINE = 2**20
-_MOST_DAMAGED_LINES = 100_000
-_BLANK = b"\0 \t\r\n"  # a power cut can leave a file its length, with zeros for what never reached the disk
-_OPENING = b'{"event":"run-started",'
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_UNKNOWN_START = {
+_BLOCK_BYTES, _MAX_LINE_BYTES = 2**16, 2**25
+_MAX_FIRST_LINE_BYTES = 2**20
+_MAX_DAMAGED_LINES = 100_000
+# After a power failure, a file can have zero bytes in place of the data that did not reach the disk.
+_BLANK = b"\0 \t\r\n"
+_FIRST_LINE_START = b'{"event":"run-started",'
+_DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_START_DEFAULTS = {
     "format": FORMAT, "version": UNKNOWN, "command": UNKNOWN, "seed": 0, "simulated": False,
     "seconds": 0, "gpu_workloads": (), "host_workloads": (),
 }  # fmt: skip
@@ -41,7 +42,7 @@ _DECODER = msgspec.json.Decoder(Event)
 
 
 def journal_in(run: Path) -> Path:
-    """`run` is a run folder, or the journal itself."""
+    """Returns the path of a run's journal. `run` is a run folder, or the journal itself."""
     try:
         journal = run / JOURNAL if run.is_dir() else run
         if journal.is_file():
@@ -53,35 +54,37 @@ def journal_in(run: Path) -> Path:
 
 
 def _fields(text: bytes) -> dict[str, Any]:
-    with contextlib.suppress(*_UNREADABLE):
+    """Returns the fields of a JSON object. Empty if the text is not one."""
+    with contextlib.suppress(*_DECODE_ERRORS):
         return msgspec.json.decode(text, type=dict[str, Any])
     return {}
 
 
-def _salvaged(line: bytes) -> dict[str, Any]:
-    """The fields that were written whole."""
+def _complete_fields(line: bytes) -> dict[str, Any]:
+    """Returns the fields of a truncated line that were written completely."""
     commas = [at for at, byte in enumerate(line[:1000]) if byte == ord(",")]
     return next(filter(None, (_fields(line[:at] + b"}") for at in reversed(commas))), {})
 
 
-def _no_journal(file: Path) -> UsageError:
-    reason = f"{file} is not a stressgpu journal: its first line does not start a run"
+def _not_a_journal(file: Path) -> UsageError:
+    reason = f"{file} is not a stressgpu journal: its first line is not a run-started event"
     if file.name == "report.json" or (file.name != JOURNAL and (file.parent / JOURNAL).is_file()):
         reason += f"; give the run's folder, which holds {JOURNAL}"
     return UsageError(reason)
 
 
 def _first_line(file: BinaryIO) -> tuple[int, bytes, bool]:
-    """The first that is not blank, if any: its number, its text, and whether it was written to its end."""
+    """Returns the first line that is not blank: its number, its text, and whether it has a line ending."""
     number, ended = 1, False
-    for number, line in enumerate(iter(partial(file.readline, _LONGEST_FIRST_LINE), b""), 1):
+    for number, line in enumerate(iter(partial(file.readline, _MAX_FIRST_LINE_BYTES), b""), 1):
         if text := line.removeprefix(codecs.BOM_UTF8).strip(_BLANK):
             return number, text, line.endswith(b"\n")
         ended = ended or line.endswith(b"\n")
     return number, b"", ended
 
 
-def _opening(line: bytes, ended: bool, journal: Path) -> list[Event]:
+def _first_events(line: bytes, ended: bool, journal: Path) -> list[Event]:
+    """Returns the first line's `RunStarted`, followed by a `DamagedLines` if that line is truncated."""
     if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise UsageError(f"{journal} has been saved as UTF-16; use the original, or save it as UTF-8")
     if line.startswith((b"PK\3\4", b"\x1f\x8b")):
@@ -89,32 +92,33 @@ def _opening(line: bytes, ended: bool, journal: Path) -> list[Event]:
     if b"}\r{" in line:
         raise UsageError(f"{journal} has lines that end in CR alone; use the original, or save it with LF")
     fields = _fields(line)
-    cut = not (fields or ended) and _OPENING.startswith(line[: len(_OPENING)])
-    if cut:
-        fields = _UNKNOWN_START | {"time": journal.stat().st_mtime} | _salvaged(line)
-    if isinstance(newer := fields.get("format"), int) and newer > FORMAT:
+    is_truncated = not (fields or ended) and _FIRST_LINE_START.startswith(line[: len(_FIRST_LINE_START)])
+    if is_truncated:
+        fields = _START_DEFAULTS | {"time": journal.stat().st_mtime} | _complete_fields(line)
+    if isinstance(file_format := fields.get("format"), int) and file_format > FORMAT:
         raise UsageError(
-            f"{journal} is of format {newer}, and this stressgpu reads format {FORMAT}; upgrade stressgpu"
+            f"{journal} has format {file_format}, but this stressgpu reads format {FORMAT}; upgrade stressgpu"
         )
-    if not cut and fields.get("event") != "run-started":
-        raise _no_journal(journal)
+    if not is_truncated and fields.get("event") != "run-started":
+        raise _not_a_journal(journal)
     try:
         started = msgspec.convert(fields, RunStarted)
     except msgspec.ValidationError as error:
         raise UsageError(f"{journal} is damaged in its first line: {error}") from None
-    return [started, DamagedLines(time=started.time, line=1)] if cut else [started]
+    return [started, DamagedLines(time=started.time, line=1)] if is_truncated else [started]
 
 
-class _Thread:
-    """An event that refers to one that is missing, or is out of its place, shows damage too."""
+class _OrderChecker:
+    """Detects another form of damage: an event that is out of order, or refers to a missing event."""
 
     def __init__(self) -> None:
         self.gpus: set[str | None] = set()
         self.ended = False
         self._faults: set[str] = set()
-        self._inquiries: set[int] = set()
+        self._investigations: set[int] = set()
 
-    def follows(self, event: Event) -> bool:
+    def accepts(self, event: Event) -> bool:
+        """Records the event, and returns whether it is consistent with the earlier events."""
         if self.ended or isinstance(event, RunStarted):
             return False
         if isinstance(event, TelemetrySample):
@@ -122,7 +126,7 @@ class _Thread:
         if isinstance(event, events.FaultRepeated):
             return event.identity in self._faults
         if isinstance(event, events.ExperimentRan):
-            return event.inquiry in self._inquiries
+            return event.inquiry in self._investigations
         if isinstance(event, events.FaultSeen) and event.fault.case and not event.fault.case.is_well_formed:
             return False
         if isinstance(event, events.GpusFound):
@@ -131,89 +135,94 @@ class _Thread:
         elif isinstance(event, events.FaultSeen):
             self._faults.add(event.fault.error_and_place_key)
         elif isinstance(event, events.InvestigationStarted):
-            self._inquiries.add(event.inquiry)
+            self._investigations.add(event.inquiry)
         self.ended = isinstance(event, RunEnded)
         return True
 
 
 def _blocks(file: BinaryIO) -> Iterator[bytes]:
-    """Of whole lines, but for the last."""
+    """Yields blocks of whole lines. Only the last block may end in the middle of a line."""
     while block := file.read(_BLOCK_BYTES):
-        rest = b"" if block.endswith(b"\n") else file.readline(_LONGEST_LINE)
+        rest = b"" if block.endswith(b"\n") else file.readline(_MAX_LINE_BYTES)
         yield (block := block + rest)
-        if not block.endswith(b"\n") and len(rest) < _LONGEST_LINE:
-            return  # more of that line may be on its way, and would look like a line of its own
+        if not block.endswith(b"\n") and len(rest) < _MAX_LINE_BYTES:
+            return  # the run may still be writing this line, and its rest would look like a new line
 
 
 def _event_or_text(line: bytes) -> Event | bytes:
     try:
-        # msgspec would take a key with stray bytes in it for one that it does not know.
+        # Decoded as UTF-8 first, because msgspec would ignore a key with invalid bytes as an unknown key.
         event: Event = _DECODER.decode(line.rstrip(b"\0").decode())
-    except _UNREADABLE:
+    except _DECODE_ERRORS:
         return line
     return event
 
 
-def _lines(block: bytes) -> Sequence[Event | bytes]:
-    with contextlib.suppress(*_UNREADABLE):
+def _decode_block(block: bytes) -> Sequence[Event | bytes]:
+    """Returns an event for each line, or the line's bytes if it cannot be decoded."""
+    with contextlib.suppress(*_DECODE_ERRORS):
         if block.isascii() and len(decoded := _DECODER.decode_lines(block)) == block.count(b"\n"):
             return decoded
     return [_event_or_text(line) for line in io.BytesIO(block)]
 
 
-def _is_torn(line: bytes) -> bool:
-    """An editor may since have put a line end after it."""
+def _is_truncated(line: bytes) -> bool:
+    """Returns whether the line stops in the middle of an event. An editor may have added a line ending."""
     text = line.strip(_BLANK)
     return not (_fields(text) or (line.endswith(b"\n") and text.endswith(b"}")))
 
 
-def _events(lines: Iterator[tuple[int, Event | bytes]], time: float, journal: Path) -> Iterator[Event]:
-    thread, end = _Thread(), None
-    gpus, first_bad, bad, all_bad, torn = thread.gpus, 0, 0, 0, False
+def _checked_events(
+    lines: Iterator[tuple[int, Event | bytes]], time: float, journal: Path
+) -> Iterator[Event]:
+    """Yields the valid events, and a `DamagedLines` for each run of invalid lines. `RunEnded` comes last."""
+    checker, end = _OrderChecker(), None
+    gpus, first_damaged, damaged, total_damaged, truncated = checker.gpus, 0, 0, 0, False
     for number, event in lines:
-        # Nearly every line is a reading.
+        # A fast path for the two kinds of event that make up most of a journal.
         if (type(event) is WorkDone or (type(event) is TelemetrySample and event.gpu in gpus)) and not (
-            bad or end
+            damaged or end
         ):
             time = event.time
             yield event
             continue
         if isinstance(event, bytes) and not event.strip(None if event.endswith(b"\n") else _BLANK):
             continue
-        if isinstance(event, bytes) or not thread.follows(event):
-            torn = isinstance(event, bytes) and _is_torn(event)
-            first_bad, bad = first_bad if bad else number, bad + 1
-            if (all_bad := all_bad + 1) > _MOST_DAMAGED_LINES:
-                raise UsageError(f"{journal}: more than {_MOST_DAMAGED_LINES:,} of its lines cannot be read")
+        if isinstance(event, bytes) or not checker.accepts(event):
+            truncated = isinstance(event, bytes) and _is_truncated(event)
+            first_damaged, damaged = first_damaged if damaged else number, damaged + 1
+            if (total_damaged := total_damaged + 1) > _MAX_DAMAGED_LINES:
+                raise UsageError(f"{journal}: more than {_MAX_DAMAGED_LINES:,} of its lines cannot be read")
             continue
-        if bad:
-            yield DamagedLines(time=time, line=first_bad, lines=bad)
-        time, bad = event.time, 0
-        if thread.ended:
+        if damaged:
+            yield DamagedLines(time=time, line=first_damaged, lines=damaged)
+        time, damaged = event.time, 0
+        if checker.ended:
             end = event
         else:
             yield event
-    # One torn line at the very end is what any sudden stop leaves.
-    if bad > 1 or (bad and (end or not torn)):
-        yield DamagedLines(time=time, line=first_bad, lines=bad)
+    # Any sudden stop leaves one incomplete line at the end, so that line is not reported as damage.
+    if damaged > 1 or (damaged and (end or not truncated)):
+        yield DamagedLines(time=time, line=first_damaged, lines=damaged)
     if end:
         yield end
 
 
 def read_events(folder: Path) -> Iterator[Event]:
-    """Always begins with a `RunStarted`. Lines that cannot be read give a `DamagedLines` in their place."""
+    """Yields a run's events, starting with a `RunStarted`. A `DamagedLines` replaces unreadable lines."""
     journal = journal_in(folder)
     try:
         with journal.open("rb") as file:
             number, first, ended = _first_line(file)
-            yield from (opening := _opening(first, ended, journal))
-            lines = itertools.chain.from_iterable(map(_lines, _blocks(file)))
-            yield from _events(enumerate(lines, number + 1), opening[0].time, journal)
+            yield from (first_events := _first_events(first, ended, journal))
+            lines = itertools.chain.from_iterable(map(_decode_block, _blocks(file)))
+            yield from _checked_events(enumerate(lines, number + 1), first_events[0].time, journal)
     except OSError as error:
         raise UsageError(f"cannot read {journal}: {error.strerror}") from None
 
 
 def last_fields(journal: Path) -> dict[str, Any]:
+    """Returns the fields of the journal's last line. Empty if that line cannot be read."""
     with journal.open("rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 2**16))
         last = file.read().rstrip(_BLANK).rpartition(b"\n")[2]
@@ -221,5 +230,5 @@ def last_fields(journal: Path) -> dict[str, Any]:
 
 
 def has_ended(journal: Path) -> bool:
-    """From its last line alone."""
+    """Returns whether the run has ended. Only the last line is read."""
     return last_fields(journal).get("event") == "run-ended"

@@ -1,4 +1,4 @@
-"""Tells by its content what `repro` was given, and reads the cases from it."""
+"""Detects from its content which kind of file `repro` received, and reads the cases from it."""
 
 import os
 import re
@@ -18,43 +18,48 @@ from stressgpu.readers.pytorch_errors import PytorchText
 from stressgpu.readers.shell_quoting import argument
 from stressgpu.readers.text_lines import by_writer, name_of, read_blocks, without_prefixes
 
-MOST_WRITERS = 4096
-LOG_VARIABLES = "CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=cudnn-%i.log"
+_MAX_WRITERS = 4096
+_LOG_VARIABLES = "CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=cudnn-%i.log"
 
-_JOURNAL = re.compile(r'\s*+\{.*"event":\s*"run-started"')
+_JOURNAL_START = re.compile(r'\s*+\{.*"event":\s*"run-started"')
 
 
-def _nothing_to_replay(name: str, log: Target, given: str) -> UsageError:
-    found = [note for note in log.notes if note.startswith("In the log")][:1]
+def _nothing_to_replay(name: str, log: Target, shell_argument: str) -> UsageError:
+    sentences = [note for note in log.notes if note.startswith("In the log")][:1]
     if log.left_out:
         listed = "; ".join(f"{each.name} x{each.count} ({each.reason})" for each in log.left_out[:8])
         more = f"; and {len(log.left_out) - 8} more" if log.left_out[8:] else ""
-        found.insert(0, f"{name} holds no call that can be replayed. Left out: {listed}{more}.")
+        sentences.insert(
+            0, f"{name} holds no call that can be replayed. Calls that were skipped: {listed}{more}."
+        )
     else:
-        found.insert(0, f"{name} holds no case, and no cuDNN call with its shapes.")
-        found.append(f"Run the program with `{LOG_VARIABLES}`, and give `stressgpu repro` that log.")
-    explain = f"`stressgpu explain {given}` ranks the causes of an error."
-    return UsageError(" ".join([*found, explain]))
+        sentences.insert(0, f"{name} holds no case, and no cuDNN call with tensor shapes.")
+        sentences.append(f"Run the program with `{_LOG_VARIABLES}`, and give that log to `stressgpu repro`.")
+    explain = f"To list the likely causes of an error, run `stressgpu explain {shell_argument}`."
+    return UsageError(" ".join([*sentences, explain]))
 
 
-def _read_text(name: str, blocks: Iterable[str], given: str) -> Target:
+def _read_text(name: str, blocks: Iterable[str], shell_argument: str) -> Target:
+    """Reads a text as a cuDNN log and as a PyTorch error in one pass, and returns the better result."""
     log, pytorch, writers = CudnnLog(), PytorchText(), set[str]()
     for block in blocks:
         for writer, text in by_writer(block).items():
             writers.add(writer)
-            if len(writers) > MOST_WRITERS:
-                raise UsageError(f"{name} has lines from over {MOST_WRITERS} processes. Give those of one.")
+            if len(writers) > _MAX_WRITERS:
+                raise UsageError(
+                    f"{name} has lines from more than {_MAX_WRITERS} processes. Give one process's lines."
+                )
             log.add(writer, text)
             pytorch.add(writer, text)
-    logged = log.target(name)
-    # A log says more than a snippet does, unless it holds no work.
-    if any(case.does_work for case in logged.cases):
-        return logged
-    if described := pytorch.target(name):
-        return replace(described, left_out=described.left_out + logged.left_out)
-    if logged.cases:
-        return logged
-    raise _nothing_to_replay(name, logged, given)
+    from_log = log.target(name)
+    # A log has more detail than PyTorch's message, unless the log only creates a handle.
+    if any(case.does_work for case in from_log.cases):
+        return from_log
+    if from_pytorch := pytorch.target(name):
+        return replace(from_pytorch, left_out=from_pytorch.left_out + from_log.left_out)
+    if from_log.cases:
+        return from_log
+    raise _nothing_to_replay(name, from_log, shell_argument)
 
 
 def _read(source: Path | BinaryIO) -> Target:
@@ -64,11 +69,11 @@ def _read(source: Path | BinaryIO) -> Target:
     with closing(read_blocks(source)) as blocks:
         first = next(blocks)
         start = without_prefixes(first)
-        if _JOURNAL.match(start):
+        if _JOURNAL_START.match(start):
             if not isinstance(source, Path):
-                raise UsageError(f"{name} is a journal. Give its path, or its run folder's.")
+                raise UsageError(f"{name} is a journal. Give its path, or the path of its run folder.")
             return case_files.read_journal(source)
-        if case_files.is_ours(start):
+        if case_files.is_case_or_report(start):
             return case_files.read_json(name, chain([first], blocks))
         return _read_text(
             name, chain([first], blocks), argument(str(source)) if isinstance(source, Path) else "-"
@@ -76,9 +81,9 @@ def _read(source: Path | BinaryIO) -> Target:
 
 
 def read_target(source: Path | BinaryIO) -> Target:
-    """It has at least one case, and none that is impossible. Anything else is a UsageError."""
+    """Returns a target with at least one case, all of them valid. Otherwise raises a UsageError."""
     target = _read(source)
-    if not (over := len(target.cases[MOST_CASES:])):
+    if not (excess := len(target.cases[MOST_CASES:])):
         return target
-    cut = LeftOut("later cases", f"only {MOST_CASES} distinct cases are kept", over)
-    return replace(target, cases=target.cases[:MOST_CASES], left_out=(*target.left_out, cut))
+    dropped = LeftOut("later cases", f"only {MOST_CASES} distinct cases are kept", excess)
+    return replace(target, cases=target.cases[:MOST_CASES], left_out=(*target.left_out, dropped))

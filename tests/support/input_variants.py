@@ -1,4 +1,4 @@
-"""Reading text as `repro` does, and the ways in which people's files differ from clean ones."""
+"""Reads a text as `repro` does, and saves it with the prefixes and encodings of real files."""
 
 import gzip
 import io
@@ -11,7 +11,7 @@ from stressgpu.model.errors import UsageError
 from stressgpu.readers.repro_targets import read_target
 from tests.support.paths import SAMPLES
 
-STAMPS = (
+LINE_PREFIXES = (
     "",
     "2026-03-04T05:06:07.{n:09d}Z ",
     "2026-03-04T05:06:07.{n:09d}+01:00 stderr F ",
@@ -38,6 +38,7 @@ def read(content):
 
 
 def refusal(source):
+    """Returns the message of the UsageError that reading must raise."""
     with pytest.raises(UsageError) as caught:
         read_target(source) if isinstance(source, Path) else read(source)
     assert str(caught.value).isprintable()
@@ -62,7 +63,10 @@ def prefixed(text, prefix, rank=0):
 
 @st.composite
 def dressed(draw, text):
-    prefix = "".join(draw(st.permutations([draw(st.sampled_from(each)) for each in (STAMPS, ("", *RANKS))])))
+    """Draws the bytes of the text with random prefixes, colours, line endings, encoding and compression."""
+    prefix = "".join(
+        draw(st.permutations([draw(st.sampled_from(each)) for each in (LINE_PREFIXES, ("", *RANKS))]))
+    )
     lines = prefixed(text, prefix)
     if draw(st.booleans()):
         lines = [f"\x1b[1;31m{line}\x1b[0m" for line in lines]

@@ -1,99 +1,117 @@
-"""What failed in a cuDNN 7, 8 or 9 log, and on what. It keeps no record once the next has begun."""
+"""Collects facts from the entries of a cuDNN log: which calls failed, on which tensors and on which GPU."""
 
+import functools
 import math
 import re
 
-from stressgpu.explainer.reading.error_codes import cuda_error_in, cudnn_status, cudnn_version
+from stressgpu.explainer.reading.error_codes import cuda_error_in, cudnn_status
+from stressgpu.explainer.reading.operations import operation_of_call
+from stressgpu.log_parsers.cudnn_log import Entry, Header, Value, parse_sizes, version_name
 from stressgpu.model.text_facts import Failure, NamedGpu
 
-HEADER = re.compile(r"([IWE])! CuDNN \(v(\d{4,6})\b[^)]{0,20}\) function (\w{1,100})\(\) called:")
-_FIELD = re.compile(r"i! +(dimA|status|deviceName|deviceVer|driverVer): type=\w+; val=(.{1,200}?);")
-_ERROR = re.compile(r"[we]! +Error: (CUDNN_STATUS_[A-Z_]{3,60});(?: Reason: (.{1,240}))?")
-# A library asks these what an engine can do, so a refusal is an answer and not a failure.
-_ASKS = re.compile(r"Finalize|GetAttribute|WorkspaceSize|Algorithm")
-_REFUSAL = re.compile(r"NOT_SUPPORTED(?!_(?:SUBLIBRARY|RUNTIME|INCOMPATIBLE))|BAD_PARAM|ARCH_MISMATCH")
-_PREPARES = re.compile(r"Create|Get|Find|Set|Finalize")
-_AFTERMATH = re.compile(r"cudnn(?:Get(?:Last)?ErrorString|\w*Destroy\w*|GraphLibraryConfigInit)")
-# The calls from which `repro` makes a case.
-REPLAYED = re.compile(
-    r"cudnn(?:Create$|(?:Get|Find)?Convolution(?:Forward|Backward(?:Data|Filter))|RNN(?:Forward|Backward)|"
-    r"Dropout(?:For|Back)ward|SetDropoutDescriptor|Backend(?:Execute|Finalize))"
-)
-_MOST_FAILURES, _MOST_SHAPES = 16, 16
+_MAX_FAILURES, _MAX_SHAPES = 16, 16
+
+# Frameworks call these functions to ask what an engine supports, so a "not supported" is not a failure.
+_QUERY_FUNCTION = re.compile(r"Finalize|GetAttribute|WorkspaceSize|Algorithm")
+_NOT_SUPPORTED = re.compile(r"NOT_SUPPORTED(?!_(?:SUBLIBRARY|RUNTIME|INCOMPATIBLE))|BAD_PARAM|ARCH_MISMATCH")
+# Functions that prepare an operation and compute nothing.
+_SETUP_FUNCTION = re.compile(r"Create|Get|Find|Set|Finalize")
+# Functions that are logged between a failing call and its error, but are not the call that failed.
+_FOLLOW_UP_FUNCTION = re.compile(r"cudnn(?:Get(?:Last)?ErrorString|\w*Destroy\w*|GraphLibraryConfigInit)")
 
 
-class ApiLog:
+@functools.lru_cache(1024)
+def _runs_replayable_work(function: str) -> bool:
+    return operation_of_call(function) is not None and not _SETUP_FUNCTION.search(function)
+
+
+class CudnnLogFacts:
+    """The facts of a log so far. Its memory use does not grow with the size of the log."""
+
+    VALUE_NAMES = ("dimA", "status", "deviceName", "deviceVer", "driverVer")
+
     def __init__(self) -> None:
-        self.calls, self.version, self.has_work = 0, "", False
-        self.failures: dict[tuple[str | None, str], Failure] = {}
-        self._fields: dict[str, str] = {}
-        # By letter, since another process's information may land inside a record of errors.
-        self._records: dict[str, str] = {}
-        self._working: str | None = None  # the last call that could have failed
-        self._shapes: list[str] = []  # of the last call that had any
-        self._shapes_are_old = False
-        self._failing_shapes: list[str] | None = None
+        self.call_count, self.version = 0, ""
+        self.failures: dict[tuple[str | None, str], Failure] = {}  # by function and status
+        self._ran_replayable_work = False
+        self._device_values: dict[str, str] = {}
+        # Kept for each level, because another process may write an I record into the middle of an E record.
+        self._function_by_level: dict[str, str] = {}
+        self._last_function: str | None = None  # the last one that could have failed
+        self._shapes: list[str] = []  # from the last call that had any
+        self._shapes_are_from_earlier_call = False
+        self._shapes_at_first_failure: list[str] | None = None
 
-    def begin(self, header: re.Match[str]) -> None:
-        letter, number, call = header.groups()
-        self._records[letter.lower()] = call
-        self.version = self.version or cudnn_version(int(number))
-        if letter == "I":
-            self.calls += 1
-            self.has_work = self.has_work or (bool(REPLAYED.match(call)) and not _PREPARES.search(call))
-            self._shapes_are_old = True
-            if not _AFTERMATH.match(call):
-                self._working = call
+    def add(self, entry: Entry) -> None:
+        if isinstance(entry, Header):
+            self._add_header(entry)
+        elif isinstance(entry, Value):
+            self._add_value(entry)
+        else:
+            reason = " ".join(entry.reason.split()) or None
+            self._add_failure(self._function_by_level.get(entry.level), entry.status, reason)
 
-    def inform(self, line: str) -> None:
-        if not (found := _FIELD.match(line)):
-            return
-        name, value = found.groups()
+    def _add_header(self, header: Header) -> None:
+        level, version, function = header
+        self._function_by_level[level] = function
+        self.version = self.version or version_name(version)
+        if level == "I":
+            self.call_count += 1
+            self._ran_replayable_work = self._ran_replayable_work or _runs_replayable_work(function)
+            self._shapes_are_from_earlier_call = True
+            if not _FOLLOW_UP_FUNCTION.match(function):
+                self._last_function = function
+
+    def _add_value(self, value: Value) -> None:
+        name, text = value
         if name == "dimA":
-            if self._shapes_are_old:
-                self._shapes, self._shapes_are_old = [], False
-            if len(self._shapes) < _MOST_SHAPES:
-                self._shapes.append(value)
+            if self._shapes_are_from_earlier_call:
+                self._shapes, self._shapes_are_from_earlier_call = [], False
+            if len(self._shapes) < _MAX_SHAPES:
+                self._shapes.append(text)
         elif name != "status":
-            self._fields[name] = value
-        # Before version 8.3 a log has no errors, but a program that meets one asks for its name.
-        elif (status := cudnn_status(value)) and not self._has_failed_with(status):
-            self._fail(self._working, status, None)
+            self._device_values[name] = text
+        # Before cuDNN 8.3 a log has no error records, but a program that gets an error asks for its name.
+        elif (status := cudnn_status(text)) and all(status != known for _, known in self.failures):
+            self._add_failure(self._last_function, status, None)
 
-    def complain(self, line: str) -> None:
-        if found := _ERROR.match(line):
-            self._fail(self._records.get(line[0]), found[1], found[2] and " ".join(found[2].split()))
-
-    def _has_failed_with(self, status: str) -> bool:
-        return any(status == known for _, known in self.failures)
-
-    def _fail(self, call: str | None, status: str, reason: str | None) -> None:
-        if status.endswith("SUCCESS") or (_ASKS.search(call or "") and _REFUSAL.search(status)):
+    def _add_failure(self, call: str | None, status: str, reason: str | None) -> None:
+        if status.endswith("SUCCESS") or (
+            _QUERY_FUNCTION.search(call or "") and _NOT_SUPPORTED.search(status)
+        ):
             return
         known = self.failures.get((call, status))
-        # The first reason is the deepest.
-        if (known and known.reason) or len(self.failures) >= _MOST_FAILURES:
+        # The first reason is kept, because it comes from the innermost function.
+        if (known and known.reason) or len(self.failures) >= _MAX_FAILURES:
             return
-        beneath = cuda_error_in(reason or "")
-        self.failures[call, status] = Failure(status=status, cuda_error=beneath, call=call, reason=reason)
-        if self._failing_shapes is None:
-            self._failing_shapes = list(self._shapes)
+        cuda_error = cuda_error_in(reason or "")
+        self.failures[call, status] = Failure(status=status, cuda_error=cuda_error, call=call, reason=reason)
+        if self._shapes_at_first_failure is None:
+            self._shapes_at_first_failure = list(self._shapes)
+
+    @property
+    def has_replayable_call(self) -> bool:
+        """Whether a call that `repro` can replay ran or failed."""
+        return self._ran_replayable_work or any(call and operation_of_call(call) for call, _ in self.failures)
 
     @property
     def largest_tensor(self) -> tuple[int, ...]:
-        """Of the call that failed, or else of the last."""
-        written = self._shapes if self._failing_shapes is None else self._failing_shapes
-        shapes = (tuple(map(int, re.findall(r"[0-9]{1,12}", shape))) for shape in written)
+        """The largest shape of the first call that failed, or of the last call if none failed."""
+        logged = self._shapes if self._shapes_at_first_failure is None else self._shapes_at_first_failure
+        # A size that overflowed 32 bits is logged as a negative number.
+        shapes = (tuple(map(abs, parse_sizes(shape))) for shape in logged)
         return max(shapes, key=math.prod, default=())
 
-    def _number(self, name: str) -> int | None:
-        return int(value) if (value := self._fields.get(name, "")).isdecimal() and len(value) < 7 else None
+    def _device_number(self, name: str) -> int | None:
+        text = self._device_values.get(name, "")
+        return int(text) if text.isdecimal() and len(text) < 7 else None
 
     @property
-    def card(self) -> NamedGpu | None:
-        name, version = self._fields.get("deviceName"), self._number("deviceVer")
+    def gpu(self) -> NamedGpu | None:
+        name, version = self._device_values.get("deviceName"), self._device_number("deviceVer")
         return NamedGpu(name=name.strip('"'), capability=version and version // 10) if name else None
 
     @property
     def driver_cuda(self) -> int | None:
-        return self._number("driverVer")
+        """The newest CUDA version that the driver supports."""
+        return self._device_number("driverVer")

@@ -1,31 +1,33 @@
-"""Statuses and CUDA errors, however a library spells them: by name, by number or by description."""
+"""Finds cuDNN and cuBLAS statuses and CUDA errors in a text, by name, by number or by description."""
 
 import re
 from collections.abc import Iterator
 from itertools import islice
 
-from stressgpu.explainer.reading.failed_calls import Mention, call_of
-from stressgpu.explainer.reading.text_search import Passage
+from stressgpu.explainer.reading.failed_calls import ErrorMention, failed_call
+from stressgpu.explainer.reading.text_search import SearchableText
+from stressgpu.log_parsers.cudnn_log import OLD_STATUSES
 from stressgpu.model.text_facts import Failure
 
-_MOST_FAILURES, _MOST_REPEATS = 16, 20
+_MAX_FAILURES, _MAX_REPEATS = 16, 20
 
-_STATUSES = {
-    1: "NOT_INITIALIZED", 2: "ALLOC_FAILED", 3: "BAD_PARAM", 4: "INTERNAL_ERROR", 5: "INVALID_VALUE",
-    6: "ARCH_MISMATCH", 7: "MAPPING_ERROR", 8: "EXECUTION_FAILED", 9: "NOT_SUPPORTED",
-    11: "RUNTIME_PREREQUISITE_MISSING", 14: "VERSION_MISMATCH",
-}  # fmt: skip
-# Version 9 numbers them afresh: a thousand for each kind, and then which of that kind it is.
-_KINDS = {2: "BAD_PARAM", 3: "NOT_SUPPORTED", 4: "INTERNAL_ERROR", 5: "EXECUTION_FAILED"}
-_OF_A_KIND = {
+# The statuses of cuDNN 8 and older, without those that point to none of the causes that `explain` ranks.
+_OLD_FAILURE_STATUSES = {
+    number: name
+    for number, name in OLD_STATUSES.items()
+    if name not in ("SUCCESS", "LICENSE_ERROR", "RUNTIME_IN_PROGRESS", "RUNTIME_FP_OVERFLOW")
+}
+# cuDNN 9 has new numbers. The thousands digit gives the category, and the rest gives the specific status.
+_STATUS_CATEGORIES = {2: "BAD_PARAM", 3: "NOT_SUPPORTED", 4: "INTERNAL_ERROR", 5: "EXECUTION_FAILED"}
+_SPECIFIC_STATUSES = {
     1001: "NOT_INITIALIZED", 1002: "SUBLIBRARY_VERSION_MISMATCH", 1003: "SERIALIZATION_VERSION_MISMATCH",
     1008: "SUBLIBRARY_LOADING_FAILED", 3005: "INCOMPATIBLE_CUDA_DRIVER", 3006: "INCOMPATIBLE_CUDART",
     3007: "ARCH_MISMATCH", 3008: "RUNTIME_PREREQUISITE_MISSING", 3009: "SUBLIBRARY_UNAVAILABLE",
     4001: "COMPILATION_FAILED", 4003: "HOST_ALLOCATION_FAILED", 4004: "DEVICE_ALLOCATION_FAILED",
     4006: "TEXTURE_CREATION_FAILED", 5001: "CUDA_DRIVER", 5002: "CUBLAS", 5003: "CUDART", 5004: "CURAND",
 }  # fmt: skip
-_MOST_OF_A_KIND = 20
-# The runtime's name, then its number, the driver's name, and what cudaGetErrorString says.
+_MAX_STATUSES_IN_CATEGORY = 20
+# By the runtime API's name: the number, the driver API's name, and the description from cudaGetErrorString.
 _CUDA_ERRORS = {
     "InvalidValue": (None, "invalid_value", "invalid argument"),
     "MemoryAllocation": (2, "out_of_memory", "out of memory"),
@@ -70,85 +72,98 @@ _CUDA_ERRORS = {
     "StreamCaptureInvalidated": (901, "stream_capture_invalidated", "due to a previous error during capture"),
     "Unknown": (999, "unknown", "unknown error"),
 }  # fmt: skip
-# Any program might say these, so they count only straight after CUDA is named.
-_COMMON_WORDS = ("InvalidValue", "MemoryAllocation", "InitializationError", "MisalignedAddress", "Unknown")
-# These convict the card, so they count only as a program prints them, and not in the course of a sentence.
-_GRAVE_WORDS = ("ECCUncorrectable", "NvlinkUncorrectable")
-_CUDA_SAYS = (
+# Any program might print these descriptions, so they count only directly after `_CUDA_ERROR_PREFIX`.
+_GENERIC_DESCRIPTIONS = (
+    "InvalidValue",
+    "MemoryAllocation",
+    "InitializationError",
+    "MisalignedAddress",
+    "Unknown",
+)
+# These show a hardware fault, so they count only in the form that a program prints, not inside a sentence.
+_HARDWARE_ERRORS = ("ECCUncorrectable", "NvlinkUncorrectable")
+# What programs print before the description: "CUDA error: ", "cudaMalloc failed: ", "line=58 error=2 : ".
+_CUDA_ERROR_PREFIX = (
     r"(?:cuda(?: runtime| driver| kernel)? ?(?:error|failure|status|failed with error)|"
     r"cu(?:da[a-z]{3,30}|init)(?:\(\))? (?:failed|error|returned)(?:\. status)?|"
     r"an error\? error|line=\d{1,6} error=|cudaerror_t)"
     r"(?: ?\(?\d{1,3}\)?| \d{1,3} [a-z]{2,8})?[ :,=(\['\"-]{1,5}"
 )
+# A CUDA error that is given only as a number: "CUDA error 700".
 _CUDA_NUMBER = (
     r"cuda(?: runtime| driver)? (?:error|failure)(?: code)?[ :=(]{1,3}(\d{1,3})\b(?!\.\d|\)?[ ,:(]+[a-z])"
 )
-_STATUS = r"\b(cudnn|cublas)_status_([a-z_]{3,60}[a-z])"
+_STATUS_NAME = r"\b(cudnn|cublas)_status_([a-z_]{3,60}[a-z])"
+# A cuDNN status that is given only as a number: "cuDNN error(8)".
 _STATUS_NUMBER = r"cudnn (?:error|failure|status)(?: code)?[ :=(]{1,3}(\d{1,4})\b(?!\.\d|.{0,30}cudnn_status)"
 
 
-def cudnn_version(number: int) -> str:
-    """8907 is 8.9.7, and 92900 is 9.29.0."""
-    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
-    return f"{major}.{rest // 100}.{rest % 100}"
-
-
 def cudnn_status(value: str) -> str | None:
-    """A failing status, from its name or its number."""
+    """Returns the full name of a failure status that is given by name or by number. None for other values."""
     if named := re.match(r"CUDNN_STATUS_(?!SUCCESS)[A-Z_]{3,60}", value):
         return named[0]
     number = int(value) if re.fullmatch(r"[0-9]{1,4}", value) else 0
-    kind = _KINDS.get(number // 1000) if number % 1000 < _MOST_OF_A_KIND else None
-    name = _STATUSES.get(number) or "_".join(filter(None, (kind, _OF_A_KIND.get(number))))
+    category = _STATUS_CATEGORIES.get(number // 1000) if number % 1000 < _MAX_STATUSES_IN_CATEGORY else None
+    name = _OLD_FAILURE_STATUSES.get(number) or "_".join(
+        filter(None, (category, _SPECIFIC_STATUSES.get(number)))
+    )
     return f"CUDNN_STATUS_{name}" if name else None
 
 
-def _cuda_errors(passage: Passage) -> Iterator[tuple[re.Match[str], str]]:
-    numbered = {}
-    for name, (number, in_driver, words) in _CUDA_ERRORS.items():
-        numbered[number] = name
-        lead = _CUDA_SAYS if name in _COMMON_WORDS else f"(?:{_CUDA_SAYS}|: )" * (name in _GRAVE_WORDS)
-        ways = [rf"cudaerror{name.lower()}\b", lead + words]
-        ways += [rf"cuda_error_{in_driver}\b"] if in_driver else []
-        for way in ways:
-            yield from ((match, f"cudaError{name}") for match in islice(passage.all(way), _MOST_REPEATS))
-    for match in passage.all(_CUDA_NUMBER):
-        if int(match[1]) in numbered:
-            yield match, f"cudaError{numbered[int(match[1])]}"
+def _cuda_errors(text: SearchableText) -> Iterator[tuple[re.Match[str], str]]:
+    """Yields each match of a CUDA error, with the runtime API's name for it."""
+    names_by_number = {}
+    for name, (number, driver_name, description) in _CUDA_ERRORS.items():
+        names_by_number[number] = name
+        prefix = (
+            _CUDA_ERROR_PREFIX
+            if name in _GENERIC_DESCRIPTIONS
+            else f"(?:{_CUDA_ERROR_PREFIX}|: )" * (name in _HARDWARE_ERRORS)
+        )
+        patterns = [rf"cudaerror{name.lower()}\b", prefix + description]
+        patterns += [rf"cuda_error_{driver_name}\b"] if driver_name else []
+        for pattern in patterns:
+            yield from ((match, f"cudaError{name}") for match in islice(text.all(pattern), _MAX_REPEATS))
+    for match in text.all(_CUDA_NUMBER):
+        if int(match[1]) in names_by_number:
+            yield match, f"cudaError{names_by_number[int(match[1])]}"
 
 
 def cuda_error_in(reason: str) -> str | None:
-    return next((name for _, name in _cuda_errors(Passage(reason))), None) if reason else None
+    """Returns the CUDA error that the reason of an error in a cuDNN log mentions."""
+    return next((name for _, name in _cuda_errors(SearchableText(reason))), None) if reason else None
 
 
-def _named(passage: Passage, library: str) -> Iterator[tuple[re.Match[str], str]]:
+def _errors_of_library(text: SearchableText, library: str) -> Iterator[tuple[re.Match[str], str]]:
     if library not in ("cudnn", "cublas"):
-        yield from _cuda_errors(passage)
+        yield from _cuda_errors(text)
         return
-    yield from ((match, match[0].upper()) for match in passage.all(_STATUS) if match[1] == library)
+    yield from ((match, match[0].upper()) for match in text.all(_STATUS_NAME) if match[1] == library)
     if library == "cudnn":
-        yield from (
-            (match, name) for match in passage.all(_STATUS_NUMBER) if (name := cudnn_status(match[1]))
-        )
+        yield from ((match, name) for match in text.all(_STATUS_NUMBER) if (name := cudnn_status(match[1])))
 
 
-def failures(passage: Passage) -> list[Failure]:
+def failures(text: SearchableText) -> list[Failure]:
+    """Returns the distinct errors in the order of the text, each with its failed call if that is known."""
     found: list[tuple[int, Failure]] = []
     for library in ("cudnn", "cublas", "cu(?:da)?"):
-        mentions = sorted(Mention(*match.span(), name) for match, name in _named(passage, library))
+        mentions = sorted(
+            ErrorMention(*match.span(), name) for match, name in _errors_of_library(text, library)
+        )
         for index, (start, _, name) in enumerate(mentions):
-            if not name.endswith("SUCCESS"):  # which is there to keep its call from another's error
+            # A success is in `mentions` only so that its call is not assigned to an error near it.
+            if not name.endswith("SUCCESS"):
                 status, error = (name, None) if name.isupper() else (None, name)
-                call = call_of(passage, library, mentions, index)
+                call = failed_call(text, library, mentions, index)
                 found.append((start, Failure(status=status, cuda_error=error, call=call)))
-    return merged([failure for _, failure in sorted(found, key=lambda pair: pair[0])])
+    return without_duplicates([failure for _, failure in sorted(found, key=lambda pair: pair[0])])
 
 
-def merged(found: list[Failure]) -> list[Failure]:
-    """One for each error, where it first came, with the first call that is named for it."""
+def without_duplicates(found: list[Failure]) -> list[Failure]:
+    """Keeps one failure for each error, in order of first appearance, with the first call named for it."""
     distinct: dict[str | None, Failure] = {}
     for failure in found:
         known = distinct.get(name := failure.status or failure.cuda_error)
         if known is None or (failure.call and not known.call):
             distinct[name] = failure
-    return list(distinct.values())[:_MOST_FAILURES]
+    return list(distinct.values())[:_MAX_FAILURES]

@@ -1,13 +1,20 @@
-"""The kinds of message that frameworks, the loader and nvidia-smi print, other than statuses."""
+"""Patterns for the messages that frameworks, the dynamic loader and nvidia-smi print, other than statuses.
 
+The keys of `MESSAGES` are stored in journals, so do not rename them. The patterns are in lower case.
+"""
+
+# The file name of a library that cuDNN or CUDA needs, such as libcudnn_ops.so.9 or cublas64_12.dll.
 _CUDA_LIBRARY = r"(?:lib)?(?:cu(?:dnn|blas|dart|fft|rand|solver|sparse)|nvrtc|nvjitlink|zlibwapi)[\w.-]{0,50}"
-# The loader's second sentence says whether the file was absent, or there and of the wrong version.
-_NOT_A_CLASH = r"(?![\w.-]|.{0,300}(?:undefined symbol|not defined in file))"
-_NOT_WAIVED = r"(?!(?:(?!could not ).){0,1000}ignore above cudart dlerror)"
+# A symbol error after "could not load" means that the file exists, but is the wrong version.
+_NO_SYMBOL_ERROR = r"(?![\w.-]|.{0,300}(?:undefined symbol|not defined in file))"
+# TensorFlow follows some of its warnings with a note that they can be ignored.
+_NO_IGNORE_NOTE = r"(?!(?:(?!could not ).){0,1000}ignore above cudart dlerror)"
+# Values in `nvidia-smi -q`.
 _ACTIVE = r" ?: active"
-_SOME = r" ?: [1-9]\d{0,9}"
+_NONZERO = r" ?: [1-9]\d{0,9}"
 
 MESSAGES: dict[str, tuple[str, ...]] = {
+    # An allocation of GPU memory failed.
     "out-of-memory": (
         r"cuda out of memory\. tried to allocate [\d.]+ \w+",  # PyTorch
         r"cuda out of memory",
@@ -20,7 +27,9 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"failed to allocate memory for requested buffer of size \d+",  # ONNX Runtime
         r"available memory of \d+ is smaller than requested bytes",
     ),
+    # An allocation of GPU memory failed, but the framework may have continued.
     "memory-tight": (r"ran out of memory trying to allocate", r"failed to allocate [^:]{0,60} from device"),
+    # The host's RAM, swap or shared memory ran out.
     "host-out-of-memory": (
         r"out of memory: kill(?:ed)? process",
         r"defaultcpuallocator: (?:can't allocate|not enough) memory",
@@ -29,10 +38,11 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"out of host memory while trying to allocate|(?<![\w.])memoryerror: unable to allocate",
         r"the paging file is too small|dll\. error code 1455",
     ),
+    # A library that the program needs was not found.
     "missing-library": (
         rf"(?<!dlerror: )\b{_CUDA_LIBRARY}: cannot open shared object file",
         r"(?<!dlerror: )libcuda\.so: cannot open shared object file",
-        rf"could not (?:load library|locate) {_CUDA_LIBRARY}{_NOT_A_CLASH}(?! error code (?:127|1455))",
+        rf"could not (?:load library|locate) {_CUDA_LIBRARY}{_NO_SYMBOL_ERROR}(?! error code (?:127|1455))",
         r"unable to load any of \{libcudnn[\w.]{0,50}",
         rf"library {_CUDA_LIBRARY} is not found",  # CTranslate2
         rf"{_CUDA_LIBRARY}\"? (?:not found in the system path|which is missing)",
@@ -44,14 +54,15 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"libdevice not found at",
         r"torch not compiled with cuda enabled",
     ),
-    # TensorFlow says this as it is imported, whether or not the program needs the library.
+    # A library was not loaded. TensorFlow warns of this on import, even if the library is not needed.
     "unloaded-library": (
-        rf"could not (?:load dynamic|dlopen) library '{_CUDA_LIBRARY}'{_NOT_WAIVED}",
+        rf"could not (?:load dynamic|dlopen) library '{_CUDA_LIBRARY}'{_NO_IGNORE_NOTE}",
         rf"couldn't open cuda library {_CUDA_LIBRARY}",
         r"cannot dlopen some gpu libraries",
         r"a cuda-enabled jaxlib is not installed",
         r"applied workaround for cudnn issue, install nvrtc",
     ),
+    # A framework rejected the version of a library.
     "wrong-version": (
         r"loaded runtime cudnn library: .{1,60}? but source was compiled with:? [\d.]*\d",  # TensorFlow, XLA
         r"cudnn version (?:incompatibility|mismatch): pytorch was compiled against .{0,60}?but [a-z ]{0,30}"
@@ -62,32 +73,38 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"compiled with different cuda (?:major )?versions",
         r"detected cuda version \([\d.]+\) mismatches",
     ),
+    # A library lacks a symbol, which shows that libraries of different versions are mixed.
     "wrong-symbol": (
         r"undefined symbol: \w{0,80}?(?:cudnn|cublas|nvjitlink|cuda|nccl|cusparse)\w{0,60}",
         rf"{_CUDA_LIBRARY}: (?:undefined symbol|symbol \w+,? version \S+ not defined)",
         rf"version '?{_CUDA_LIBRARY}'? not (?:found|defined)",
         r"could not load symbol cu(?:dnn|blas)\w+",
         rf"winerror 127\].{{0,300}}?{_CUDA_LIBRARY}",
-        rf"could not load library {_CUDA_LIBRARY} error code 127",  # Windows: there, but without a symbol
+        rf"could not load library {_CUDA_LIBRARY} error code 127",  # Windows: a symbol is missing
         r"procedure entry point \S{0,200}cudnn",
         r"\bcu(?:da|dnn|blas)[a-z]{3,40} symbol not found",
     ),
+    # A framework warned about versions, and continued.
     "version-warning": (
         r"paddle is compiled with cu\w+ [\d.]+, but cu\w+ (?:runtime )?version in your machine is [\d.]*\d",
         r"multiple cupy packages are installed",
     ),
+    # The driver's kernel module and its user-space library have different versions.
     "driver-halves": (
         r"(?<=: )driver/library version mismatch",
         r"kernel version [\d.]+ does not match dso version [\d.]*\d",
     ),
+    # The driver is too old for the CUDA version.
     "old-driver": (
         r"nvidia driver on your system is too old(?: \(found version \d+\))?",
         r"unsatisfied condition: cuda ?>= ?[\d.]*\d",
     ),
+    # A framework suggests that the driver may be too old.
     "driver-hint": (
         r"possibly insufficient driver version(?:: [\d.]*\d)?",
         r"driver's cuda version is [\d.]+ which is older than the pt\w+",
     ),
+    # No driver or no GPU was found.
     "no-driver": (
         r"found no nvidia driver",
         r"couldn't communicate with the nvidia driver",
@@ -98,8 +115,11 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"nvidia-smi: (?:command )?not found",
         r"nvml[^.]{0,20}driver not loaded",
     ),
+    # CUDA could not be initialised.
     "no-context": (r"cuda unknown error", r"cuda driver initialization failed"),
+    # NVML could not access the GPU, which often happens in a container.
     "no-access": (r"failed to initialize nvml: (?:unknown error|insufficient permissions)",),
+    # The framework was not built for this GPU's architecture.
     "unsupported-gpu": (
         r"cuda capability sm_\d+ is not compatible with the current pytorch",
         r"pytorch no longer supports this gpu",
@@ -110,15 +130,19 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"mismatched gpu architecture",
         r"is not compatible with devices with sm ?< ?[\d.]*\d",
     ),
+    # A compiler does not know this GPU's architecture.
     "unknown-architecture": (
         r"unsupported gpu architecture '?\w+",
         r"value 'sm_\w+' is not defined for option",
         r"invalid value for --gpu-architecture",
         r"ptxas (?:does not support|too old)",
     ),
+    # TensorFlow has no binary for this GPU, and compiles its kernels from PTX.
     "compiles-from-ptx": (r"not built with cuda kernel binaries compatible with compute capability",),
+    # CUDA was used in a process that was forked after CUDA was initialised.
     "forked": (r"cannot re-initialize cuda in forked subprocess",),
     "fork-warning": (r"os\.fork\(\) was called", r"the current process just got forked"),
+    # A tensor is too large for 32-bit indices.
     "too-large": (
         r"canuse32bitindexmath",
         r"(?:fit into|use|requires?|supports?) 32.?bit index\w*",
@@ -129,7 +153,9 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"integer out of range",
         r"larger than representable by 32-bit|too (?:large|many elements) for (?:int32|32.bit)",
     ),
+    # An assertion in a GPU kernel failed.
     "assertion": (r"(?<=\] )assertion:? .{1,200}? failed",),
+    # The program passed invalid arguments to the framework.
     "misuse": (
         r"expected all tensors to be on the same device",
         r"input type \([\w.:]+\) and (?:weight|bias) type \([\w.:]+\) should be the same",
@@ -140,7 +166,9 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"(?:indexerror: )(?:index out of range in self|target -?\d+ is out of bounds)",
         r"rnn mask that does not correspond to right-padded sequences",
     ),
+    # Compute Sanitizer found an invalid memory access.
     "sanitizer": (r"invalid __(?:global|shared)__ (?:read|write) of size \d+",),
+    # The framework found no cuDNN algorithm or engine that works.
     "no-algorithm": (
         r"unable to find a valid cudnn algorithm",
         r"(?:get|find) was unable to find an engine",
@@ -150,6 +178,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"failed to determine best cudnn convolution algorithm",
         r"all algorithms tried for .{0,400}? failed",
     ),
+    # cuDNN or another CUDA library could not be initialised.
     "no-dnn": (
         r"failed to get convolution algorithm",
         r"dnn library (?:initialization failed|is not found)",
@@ -158,26 +187,28 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"failed to initialize cudnn(?: frontend)?|attempting to perform blas operation",
         r"check failed: stream->parent\(\)->getconvolvealgorithms",
     ),
+    # TensorFlow could not launch a kernel.
     "launch-failed": (
         r"(?:cudnn|blas \w+) launch fail\w+",
         r"failed to call thenrnn\w+",
         r"unexpected event status: 1",
     ),
-    # It says that something failed, and no more.
+    # A CUDA library failed, with an error that no other pattern recognises.
     "unnamed-error": (
         r"cudnn error executing \w+|cudnn_backend_api_failed",
         r"\bcu(?:solver|sparse|fft|rand)_(?:status_)?(?!success)[a-z_]{0,30}(?:error|failed|initialized)",
         r"\bcuda_error_(?!success)\w+|\bcudaerror(?!_t)\w+",
         r"\b(?:cuda|cudnn|cublas) (?:runtime )?(?:error|failure)s?\b",
     ),
-    # Not the GPU's, but it may be what stopped the program.
+    # An ordinary Python error. It is not related to the GPU, but it may be what stopped the program.
     "python-error": (r"\b(?:modulenotfound|name|syntax|key|attribute|type|value|filenotfound)error(?=: )",),
+    # XLA's autotuner got different results from different algorithms.
     "wrong-results": (r"results mismatch between different convolution algorithms",),
     "segfault": (
         r"segmentation fault|\bseg ?faults?\b|\bsigsegv\b",
         r"fatal exception: access violation|0xc0000005",
     ),
-    # States that sound code cannot reach, in places that have nothing to do with the GPU.
+    # Signs of corrupted host memory: impossible states in code that does not use the GPU.
     "corruption": (
         r"most recent call first\):.{1,200}?garbage-collecting",
         r"systemerror: unknown opcode",
@@ -188,34 +219,43 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"internal compiler error: segmentation",
     ),
     "internal-assert": (r"internal assert failed",),
+    # CUDA's JIT cache (~/.nv/ComputeCache) cannot be written.
     "cache-trouble": (
         r"(?:permission denied|no space left|disk quota exceeded|read-only).{0,80}(?:\.nv\b|computecache)",
         r"(?:\.nv\b|computecache).{0,80}(?:permission denied|no space left|disk quota exceeded|read-only)",
     ),
+    # Windows reset the display driver after a timeout.
     "display-reset": (
         r"display driver \w* ?stopped responding",
         r"video_tdr_\w+|dxgi_error_device_(?:hung|reset)",
     ),
+    # The GPU no longer responds.
     "lost": (
-        # As nvidia-smi and NVML print them. The kernel log has a reader of its own.
+        # Only the forms that nvidia-smi and NVML print. `log_parsers.kernel_log` reads the kernel's.
         r"(?:(?<=[\dl]: )|(?<=lost: )|(?<=error: ))gpu is lost|gpu is lost(?=\. ####)",
         r"unable to determine the device handle for gpu ?[\w:.]*(?=: )",
     ),
+    # nvidia-smi shows ERR! or asks for a reset.
     "smi-error": (r"err!(?= (?:\d+c|err!|/|p\d)|\|)", r"gpu requires reset"),
+    # Uncorrectable ECC errors since the driver was loaded.
     "ecc": (
-        r"volatile (?:(?!aggregate).){0,400}?uncorrectable[\w -]{0,10}" + _SOME,
-        r"volatile single bit (?:(?!aggregate).){0,400}?double bit device memory" + _SOME,
-        r"[0-9a-f]{2}\.0 o(?:n|ff) \| [1-9]\d{0,9} \|",  # the table's last column
+        r"volatile (?:(?!aggregate).){0,400}?uncorrectable[\w -]{0,10}" + _NONZERO,
+        r"volatile single bit (?:(?!aggregate).){0,400}?double bit device memory" + _NONZERO,
+        r"[0-9a-f]{2}\.0 o(?:n|ff) \| [1-9]\d{0,9} \|",  # the last column of nvidia-smi's table
     ),
-    "old-ecc": (r"aggregate .{0,300}?uncorrectable[\w -]{0,10}" + _SOME, r"double bit ecc" + _SOME),
+    # Uncorrectable ECC errors during the GPU's lifetime.
+    "old-ecc": (r"aggregate .{0,300}?uncorrectable[\w -]{0,10}" + _NONZERO, r"double bit ecc" + _NONZERO),
+    # Fields of `nvidia-smi -q` about the repair of faulty memory and compute units.
     "remap-failed": (r"remapping failure occurred ?: yes",),
     "remap-pending": (r"(?:channel repair |(?<!repair ))pending(?: page blacklist)? ?: yes",),
     "repair-pending": (r"tpc repair pending ?: yes",),
     "sram-failed": (r"sram threshold exceeded ?: yes",),
     "unrepairable": (r"unrepairable memory ?: yes",),
+    # Reasons for reduced clocks in `nvidia-smi -q`.
     "hardware-thermal-slowdown": (r"hw thermal slowdown" + _ACTIVE,),
     "power-brake": (r"hw power brake slowdown" + _ACTIVE,),
     "hardware-slowdown": (r"hw slowdown" + _ACTIVE,),
     "software-thermal-slowdown": (r"sw thermal slowdown" + _ACTIVE,),
+    # The driver reports that a power cable is not connected.
     "power-cable": (r"does not have the necessary (?:external )?power cables",),
 }  # fmt: skip

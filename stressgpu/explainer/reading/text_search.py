@@ -1,4 +1,4 @@
-"""Searches a text for what it asserts, and not what it only speaks of."""
+"""Searches a text for statements that something happened. Denials, questions and advice do not match."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,9 +6,10 @@ from itertools import islice
 
 from stressgpu.explainer.reading.negation import is_asserted
 
-_LONGEST_QUOTE, _MOST_MATCHES = 200, 2000
+_MAX_QUOTE_LENGTH, _MAX_MATCHES = 200, 2000
 
-# Advice that libraries print with every error of a kind, whatever its cause.
+# Web addresses, and advice that libraries print with every error of a kind, whatever its cause. This text is
+# overwritten with # signs. Only the error's name in a hint from Paddle (group 1) is kept.
 _BOILERPLATE = re.compile(
     r"(?<=\[hint: ')(\w+)'\. [^\]]{0,900}|could not destroy cudnn handle: \w+|"
     r"for debugging consider passing cuda_launch_blocking=1|search for '?cudaerror\w+|"
@@ -18,35 +19,39 @@ _BOILERPLATE = re.compile(
 )
 
 
-class Passage:
-    """Patterns are written in lower case, with single spaces."""
+class SearchableText:
+    """One line of text. Write the search patterns in lower case, with single spaces."""
 
     def __init__(self, text: str) -> None:
         self.original = text
-        # Only ASCII is lowered, so that every position stays the same.
-        lowered = text.encode().lower().decode()
-        self.text = _BOILERPLATE.sub(lambda advice: (advice[1] or "").ljust(len(advice[0]), "#"), lowered)
+        # Only ASCII letters are changed to lower case, so that positions are the same as in the original.
+        lower = text.encode().lower().decode()
+        self.lowered = _BOILERPLATE.sub(lambda advice: (advice[1] or "").ljust(len(advice[0]), "#"), lower)
 
     def _is_asserted(self, found: re.Match[str]) -> bool:
-        return is_asserted(self.text, *found.span())
+        return is_asserted(self.lowered, *found.span())
 
-    def only_speaks_of(self, words: str) -> bool:
-        """Whether they are in the text, and never as something that happened."""
+    def mentions_without_asserting(self, words: str) -> bool:
+        """Returns whether the words appear in the text, but never as something that happened."""
         pattern = re.escape(words.encode().lower().decode())
-        return re.search(pattern, self.text) is not None and self.first(pattern) is None
+        return re.search(pattern, self.lowered) is not None and self.first(pattern) is None
 
     def all(self, pattern: str) -> Iterator[re.Match[str]]:
-        return filter(self._is_asserted, islice(re.finditer(pattern, self.text, re.ASCII), _MOST_MATCHES))
+        """Yields the matches that the text asserts."""
+        return filter(self._is_asserted, islice(re.finditer(pattern, self.lowered, re.ASCII), _MAX_MATCHES))
 
     def first(self, *patterns: str) -> re.Match[str] | None:
-        """Of the first pattern that is found at all."""
+        """Returns the first asserted match of the first pattern that has one."""
         return next((found for pattern in patterns for found in self.all(pattern)), None)
 
     def quote(self, found: re.Match[str], group: int = 0) -> str:
+        """Returns the matched words in their original case, shortened if they are long."""
         words = self.original[slice(*found.span(group))].strip()
-        return words if len(words) <= _LONGEST_QUOTE else f"{words[:_LONGEST_QUOTE]}..."
+        return words if len(words) <= _MAX_QUOTE_LENGTH else f"{words[:_MAX_QUOTE_LENGTH]}..."
 
-    def kinds(self, patterns: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
-        """Those that are found, in the text's order, each with the words that show it."""
-        found = [(kind, match) for kind, ways in patterns.items() if (match := self.first(*ways))]
+    def find_kinds(self, patterns: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
+        """Returns each kind whose patterns match, with the matched words, in the order of the text."""
+        found = [
+            (kind, match) for kind, alternatives in patterns.items() if (match := self.first(*alternatives))
+        ]
         return {kind: self.quote(match) for kind, match in sorted(found, key=lambda pair: pair[1].start())}

@@ -159,7 +159,7 @@ REFUSALS = {
     "upgrade stressgpu": changed(format=2),
     "timed nothing": changed(timings=[]),
     "damaged bench report": changed(timings=[json.loads(TEXT)["timings"][0] | {"median_us": 0}]),
-    "is of a real run, and cannot be compared with a SIMULATED one": changed(simulated=False),
+    "is from a real run, and cannot be compared with a SIMULATED one": changed(simulated=False),
     "over the limit": "{}\n" * 100_000,
 }
 
@@ -174,5 +174,5 @@ def test_any_other_file_is_refused_in_one_line(tmp_path, monkeypatch, words):
 
 
 def test_a_simulated_report_is_refused_by_a_real_run():
-    with pytest.raises(UsageError, match="is of a SIMULATED run, and cannot be compared with a real one"):
+    with pytest.raises(UsageError, match="is from a SIMULATED run, and cannot be compared with a real one"):
         read_bench(STORED / "bench", simulated=False)

@@ -1,4 +1,4 @@
-"""Each kind of message, version conflict and remark that `explain` reads, and their near misses."""
+"""Each kind of message, version conflict and remark that `explain` reads, and similar texts that differ."""
 
 import pytest
 
@@ -19,7 +19,7 @@ IDLE = FULL.replace("11000", "0")
 XID = "Jan 12 03:04:05 node7 kernel: [ 812.100200] NVRM: Xid (PCI:0000:3b:00): {}, pid=41, name=python\n"
 ECC = "Ecc Errors\n Volatile\n  DRAM Uncorrectable : {}\n Aggregate\n  DRAM Uncorrectable : {}\n"
 
-SHOWN = {
+DECISIVE_TEXTS = {
     "gpu-memory-exhausted": [
         "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB.",
         "ResourceExhaustedError: OOM when allocating tensor with shape[64,3] by allocator GPU_0_bfc",
@@ -94,7 +94,7 @@ SHOWN = {
     "thermal": ["HW Slowdown : Active\n HW Thermal Slowdown : Active\n HW Power Brake Slowdown : Not Active"],
     "power": ["HW Thermal Slowdown : Not Active\n HW Power Brake Slowdown : Active"],
 }  # fmt: skip
-SUGGESTED = {
+SUGGESTIVE_TEXTS = {
     "gpu-memory-exhausted": [
         INTERNAL + FULL + IDLE,
         EXECUTION + "With a smaller batch size it works.",
@@ -134,20 +134,20 @@ def cases(table):
     )
 
 
-@cases(SHOWN)
+@cases(DECISIVE_TEXTS)
 def test_positive_evidence_names_a_side(cause, text):
     report = explained(text)
     assert (report.verdict, causes(report)[0]) == (SIDES[cause], cause)
 
 
-@cases(SUGGESTED)
+@cases(SUGGESTIVE_TEXTS)
 def test_a_hint_orders_the_causes_and_names_no_side(cause, text):
     report = explained(text)
     assert (report.verdict, answer(report)[1][0]) == ("inconclusive", (cause, "possible"))
 
 
 @pytest.mark.parametrize(
-    "aside",
+    "extra_text",
     [
         "It is not out of memory.",
         "This isn't a CUDA out of memory error.",
@@ -168,9 +168,9 @@ def test_a_hint_orders_the_causes_and_names_no_side(cause, text):
         XID.format(45),
     ],
 )
-def test_what_is_denied_quoted_or_routine_changes_nothing(aside):
-    assert answer(explained(f"{LAUNCH}{aside}")) == answer(explained(LAUNCH))
-    assert answer(explained(aside)) == ("incomplete", [])
+def test_denials_source_code_and_routine_messages_do_not_change_the_answer(extra_text):
+    assert answer(explained(f"{LAUNCH}{extra_text}")) == answer(explained(LAUNCH))
+    assert answer(explained(extra_text)) == ("incomplete", [])
 
 
 @pytest.mark.parametrize(
@@ -193,27 +193,27 @@ def test_what_is_denied_quoted_or_routine_changes_nothing(aside):
         "CUDNN error executing cudnnConvolutionForward(s_.handle)",
     ],
 )
-def test_a_near_miss_names_no_side(text):
+def test_a_text_that_only_resembles_evidence_is_inconclusive(text):
     assert explained(text).verdict == "inconclusive"
 
 
-def test_no_driver_is_no_fault():
+def test_a_missing_driver_is_incomplete_and_not_a_fault():
     report = explained("RuntimeError: Found no NVIDIA driver on your system.")
     assert (report.verdict, causes(report)[0]) == ("incomplete", "no-gpu")
 
 
-@pytest.mark.parametrize("doubt", ["It happens at random.", "CUDA out of memory"])
-def test_nothing_is_certain_beside_a_rival_or_in_an_erratic_failure(doubt):
+@pytest.mark.parametrize("extra_text", ["It happens at random.", "CUDA out of memory"])
+def test_no_cause_is_certain_with_a_second_cause_or_an_intermittent_failure(extra_text):
     assertion = "thread: [1,0,0] Assertion `t < n_classes` failed.\n"
     assert answer(explained(assertion))[1] == [("application-bug", "certain")]
-    assert answer(explained(assertion + doubt))[1][0] == ("application-bug", "likely")
+    assert answer(explained(assertion + extra_text))[1][0] == ("application-bug", "likely")
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
     [(ECC.format(0, 3), "Uncorrectable : 3"), ('CUDA_VISIBLE_DEVICES=""', "hides every GPU")],
 )
-def test_something_amiss_with_no_failure_is_a_warning(text, words):
+def test_a_problem_without_a_failure_is_a_warning(text, words):
     report = explained(text)
     assert (report.findings, [words in warning.message for warning in report.warnings]) == ([], [True])
 
@@ -249,13 +249,13 @@ def test_something_amiss_with_no_failure_is_a_warning(text, words):
     ],
     ids=["onnx-runtime", "tensorflow", "cupy", "paddle", "cudnn-7", "cudnn-8"],
 )  # fmt: skip
-def test_the_status_and_its_call(text, status, call):
+def test_each_frameworks_message_gives_the_status_and_its_call(text, status, call):
     assert [(each.status, each.call) for each in facts_in(text).failures] == [
         (f"CUDNN_STATUS_{status}", call)
     ]
 
 
-def test_an_environment_dump_gives_what_the_program_uses_and_no_secret():
+def test_an_environment_dump_gives_the_versions_in_use_and_no_secret():
     report = explained(
         "PyTorch version: 2.4.1\nCUDA used to build PyTorch: 12.1\nCUDA runtime version: 11.5.119\n"
         "GPU 0: NVIDIA A100-SXM4-80GB\nNvidia driver version: 550.54.15\n[pip3] nvidia-cudnn-cu12==9.1.0.70\n"
@@ -271,15 +271,15 @@ def test_an_environment_dump_gives_what_the_program_uses_and_no_secret():
     }
 
 
-def test_kernel_log_lines_are_counted_by_card():
+def test_kernel_log_lines_are_counted_for_each_gpu():
     facts = facts_in(XID.format(48) * 3 + XID.format(13).replace("3b", "5e"))
     assert [(each.xid, each.pci_address, each.count) for each in facts.kernel_log] == [
         (48, "0000:3b:00", 3), (13, "0000:5e:00", 1),
     ]  # fmt: skip
 
 
-def test_every_kind_that_is_read_has_a_meaning_and_every_weight_a_cause():
+def test_every_kind_of_message_is_used_and_every_cause_has_a_weight():
     tables = cause_weights.SYMPTOMS | cause_weights.HINTS
     unused = {*MESSAGES, *REMARKS} - {*tables, *proven_causes._MEANINGS, *proven_causes._READINGS}
-    assert unused == {"host-out-of-memory", "python-error"}  # which are no causes of ours
+    assert unused == {"host-out-of-memory", "python-error"}  # these point to none of stressgpu's causes
     assert {cause for table in tables.values() for cause in table} == set(SIDES) - {"unexplained"}

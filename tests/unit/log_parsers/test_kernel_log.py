@@ -1,4 +1,4 @@
-"""Reading GPU and hardware trouble from a kernel log, however it was printed."""
+"""Reading GPU and hardware errors from a kernel log, in each of its formats."""
 
 import msgspec
 import pytest
@@ -12,7 +12,7 @@ XID = "NVRM: Xid (PCI:0000:3b:00): 79, pid=412, name=python3, GPU has fallen off
 BUS_ERROR = "pcieport 0000:00:03.1: PCIe Bus Error: severity={}, type=Physical Layer, (Receiver ID)"
 
 
-def gist(*lines):
+def key_fields(*lines):
     return [(found.kind, found.xid, found.pci_address, found.count) for found in messages(lines)]
 
 
@@ -47,7 +47,7 @@ def test_the_line_is_kept_without_its_time_or_host(form):
     ],
 )
 def test_every_part_of_an_xid_but_its_number_is_optional(line, xid, address):
-    assert gist(line) == [("xid", xid, address, 1)]
+    assert key_fields(line) == [("xid", xid, address, 1)]
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_every_part_of_an_xid_but_its_number_is_optional(line, xid, address):
         ),
     ],
 )
-def test_other_trouble_is_known_by_kind_and_place(line, kind, address):
-    assert gist(f"Mar 04 10:11:12 node7 kernel: {line}") == [(kind, None, address, 1)]
+def test_other_errors_give_their_kind_and_address(line, kind, address):
+    assert key_fields(f"Mar 04 10:11:12 node7 kernel: {line}") == [(kind, None, address, 1)]
 
 
 @pytest.mark.parametrize(
@@ -107,12 +107,12 @@ def test_other_trouble_is_known_by_kind_and_place(line, kind, address):
         f"sudo: ann : TTY=pts/0 ; USER=root ; COMMAND=/usr/bin/grep {XID}",
     ],
 )
-def test_harmless_lines_are_passed_over(line):
+def test_harmless_lines_are_ignored(line):
     assert messages([line]) == ()
 
 
 @pytest.mark.parametrize("between", ["\n               ", "\n[   18.4] ", "\\x0a", "#012"])
-def test_a_sentence_of_several_lines_is_one_message(between):
+def test_a_multi_line_driver_message_is_one_message(between):
     lost = (
         "NVRM: The NVIDIA GPU 0000:b3:00.0",
         "NVRM: (PCI ID: 10de:2330) installed in this system has",
@@ -131,7 +131,7 @@ def test_a_sentence_of_several_lines_is_one_message(between):
 
 def test_repeats_merge_by_kind_xid_and_address_and_keep_the_latest_line():
     lines = [XID, XID.replace("79", "13"), XID.replace("3b", "5e"), XID.replace("412", "999")]
-    assert gist(*lines) == [
+    assert key_fields(*lines) == [
         ("xid", 79, "0000:3b:00", 2),
         ("xid", 13, "0000:3b:00", 1),
         ("xid", 79, "0000:5e:00", 1),
@@ -144,7 +144,7 @@ def test_the_several_lines_of_one_event_count_once():
         "pcieport 0000:00:03.1: AER: Corrected error received: 0000:00:03.1",
         BUS_ERROR.format("Corrected"),
     ]
-    assert gist(*event * 3) == [("pcie-error", None, "0000:00:03", 3)]
+    assert key_fields(*event * 3) == [("pcie-error", None, "0000:00:03", 3)]
 
 
 @pytest.mark.parametrize(
@@ -163,7 +163,7 @@ def test_arguments_in_a_process_name_are_dropped():
     assert (xid.line, mismatch.line) == (XID, "NVRM: API mismatch: the client 'run' (pid 8)")
 
 
-def test_a_flood_of_one_kind_is_bounded_and_hides_no_other():
+def test_many_messages_of_one_kind_are_limited_and_do_not_hide_another_kind():
     flood = [BUS_ERROR.replace("0000:", f"{at:04x}:").format("x" * 5000) for at in range(500)]
     found = messages([*flood, XID])
     assert len(found) < 100
@@ -172,6 +172,6 @@ def test_a_flood_of_one_kind_is_bounded_and_hides_no_other():
 
 
 @given(st.text(st.characters(exclude_categories=())))
-def test_whatever_follows_an_xid_it_is_read_and_can_be_stored(rest):
+def test_an_xid_followed_by_any_text_is_read_and_can_be_stored(rest):
     found = messages([f"{XID} {rest}"])
     assert msgspec.json.decode(msgspec.json.encode(found))[0]["xid"] == 79

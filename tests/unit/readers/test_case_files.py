@@ -1,4 +1,4 @@
-"""Case files and runs into cases, and the cases that nothing could run."""
+"""Reading cases from case files and runs, and refusing invalid cases."""
 
 import json
 import shutil
@@ -39,7 +39,7 @@ EVERY_KIND = [
 ]  # fmt: skip
 
 
-def test_every_kind_of_case_is_read_bare():
+def test_every_kind_of_case_is_read_without_a_wrapper_object():
     assert {type(case) for case in EVERY_KIND} == set(ListedCase.__args__)
     for case in EVERY_KIND:
         assert read(msgspec.json.encode(case)) == Target(kind="case", name="standard input", cases=(case,))
@@ -55,21 +55,21 @@ def test_every_stored_case_file_is_read():
 
 
 @given(st.just(f"\n{json.dumps(json.loads(FILE))}") | dressed(FILE) | dressed(f"```json\n{FILE}```"))
-def test_a_dressed_case_file_gives_the_same_answer(content):
+def test_prefixes_and_encodings_do_not_change_a_case_file(content):
     assert read(content) == read(FILE)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2, "novelty": 0', "of format 2, and this stressgpu reads 1"),
+        ('"format": 1', '"format": 2, "novelty": 0', "has format 2, but this stressgpu reads format 1"),
         ('"groups"', '"gruops"', "unknown key 'gruops'"),
         ('"padding"', '"pad"', "unknown key 'pad'"),
         ('"knobs"', '"knob"', "unknown key 'knob'"),
         ('"simulated"', '"simulate"', "unknown key 'simulate'"),
         ('"groups": 2', '"groups": 2, "groups": 1', "'groups' is given twice"),
         ('"groups": 2', '"groups": "two"', "`$.case.groups`"),
-        ('"groups": 2', '"groups": 3', "impossible conv-forward case: 16 input channels do not divide"),
+        ('"groups": 2', '"groups": 3', "invalid conv-forward case: 16 input channels do not divide"),
         ('"bf16"', '"bfloat16"', "'bfloat16' for `dtype`. Use one of: fp64, fp32,"),
         (FILE, f"// from the forum\n{FILE}", "not valid JSON"),
         ("conv-forward", "conv\\nsideways", "sideways"),
@@ -79,7 +79,7 @@ def test_a_dressed_case_file_gives_the_same_answer(content):
     ],
     ids=lambda value: value[:16],
 )
-def test_a_wrong_case_file_gets_one_message(old, new, message):
+def test_an_invalid_case_file_is_refused_with_the_reason(old, new, message):
     assert message in refusal(FILE.replace(old, new))
 
 
@@ -120,14 +120,14 @@ def test_a_wrong_case_file_gets_one_message(old, new, message):
         (cases.CpuCase(core=2, spared=2), {}, "both tested and spared"),
     ],
 )
-def test_an_impossible_case_is_told_why(case, changes, reason):
+def test_validation_gives_the_reason_for_an_invalid_case(case, changes, reason):
     assert reason in why_invalid(replace(case, **changes))
 
 
-def test_no_case_that_a_burn_runs_is_called_impossible():
+def test_every_case_that_a_burn_runs_is_valid():
     trials = [trial for each in GPU_WORKLOADS for trial in trials_of(each.name, named=True)]
-    burnt = {case for trial in trials for case in trial.cases}
-    assert len(burnt) > 100 and {why_invalid(case) for case in burnt} == {None}
+    burn_cases = {case for trial in trials for case in trial.cases}
+    assert len(burn_cases) > 100 and {why_invalid(case) for case in burn_cases} == {None}
 
 
 @pytest.mark.parametrize("name", ["doctor", "one-off", "gpu-memory-fault", "flaky-status-hardware", "triage"])
@@ -141,7 +141,7 @@ def test_a_run_gives_its_faults_cases_from_its_folder_its_report_or_its_journal(
         assert (target.kind, target.cases) == ("run", stored) and "SIMULATED" in target.notes[0]
 
 
-def test_a_report_is_known_whatever_the_order_of_its_keys():
+def test_a_report_is_recognised_with_its_keys_in_any_order():
     report = json.loads((STORED / "doctor/report.json").read_text())
     assert read(json.dumps(report, sort_keys=True, indent=8)).cases == read_target(STORED / "doctor").cases
 
@@ -152,7 +152,7 @@ def run_with(folder, *events):
     return read_target(folder)
 
 
-def test_a_run_gives_its_faults_then_shrunk_cases_or_else_those_it_was_given(tmp_path):
+def test_a_run_gives_failed_and_shrunk_cases_or_else_its_input_cases(tmp_path):
     asked = ReproTargetRead(target=Target(kind="recipe", name="x", cases=(RNN,)))
     fault = Fault(kind="crash", detail="", case=CONV, conditions=Conditions(processes=4))
     small = replace(CONV, input=(1, 8, 3, 3))
@@ -166,7 +166,7 @@ def test_a_run_gives_its_faults_then_shrunk_cases_or_else_those_it_was_given(tmp
 
 def test_a_run_with_nothing_to_replay_says_so(tmp_path):
     assert "records no fault" in refusal(STORED / "oom-kill")
-    assert "only provoked ones" in refusal(STORED / "selftest")
+    assert "only faults caused on purpose" in refusal(STORED / "selftest")
     assert "Give one run's folder" in refusal(tmp_path)
     assert "Give its path" in refusal((STORED / "doctor/journal.jsonl").read_bytes())
 
@@ -183,8 +183,8 @@ def test_arbitrary_bytes_are_refused_in_one_line(start, rest):
 
 @settings(max_examples=150)
 @given(st.randoms(use_true_random=True))
-def test_any_value_in_any_field_is_a_possible_case_or_one_message(random):
+def test_any_value_in_any_field_gives_a_valid_case_or_a_usage_error(random):
     fields = msgspec.to_builtins(random.choice(EVERY_KIND))
-    odd = [0, -1, 10**400, 1e400, None, True, "\ud800", [], [0], [1] * 5, [[]], {}, {"\ud800": 1}]
-    fields[random.choice(list(fields))] = random.choice(odd)
+    odd_values = [0, -1, 10**400, 1e400, None, True, "\ud800", [], [0], [1] * 5, [[]], {}, {"\ud800": 1}]
+    fields[random.choice(list(fields))] = random.choice(odd_values)
     assert all(case.label for case in cases_or_none(json.dumps(fields)))

@@ -1,4 +1,4 @@
-"""Journals as crashes, disks and other systems leave them."""
+"""Reading journals that were truncated, damaged, or changed by copying."""
 
 import codecs
 import json
@@ -28,8 +28,8 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("journals")
 
 
-def require_the_truth(report, text):
-    """Held against the whole lines of the text, as the standard library reads them."""
+def assert_report_matches_journal(report, text):
+    """Compares the report with the complete lines of the journal, as the json module reads them."""
     lines = []
     for line in text.split(b"\n"):
         if line.endswith(b"}") and line.count(b"{") == line.count(b"}"):
@@ -56,7 +56,7 @@ def require_the_truth(report, text):
 def test_a_passing_journal_cut_at_every_byte_is_incomplete(scratch):
     assert report_in(folder_with(scratch, HEALTHY)).verdict == "pass"
     for size in range(len(HEALTHY) - 1):
-        require_the_truth(report_in(folder_with(scratch, HEALTHY[:size])), HEALTHY[:size])
+        assert_report_matches_journal(report_in(folder_with(scratch, HEALTHY[:size])), HEALTHY[:size])
 
 
 @settings(max_examples=80)
@@ -65,11 +65,11 @@ def test_a_passing_journal_cut_at_every_byte_is_incomplete(scratch):
 )
 def test_any_journal_cut_at_any_byte_gives_a_truthful_report(scratch, name, share, zeros):
     text = JOURNALS[name][: (len(JOURNALS[name]) - 2) * share // 10**6]
-    require_the_truth(report_in(folder_with(scratch, text + bytes(zeros))), text)
+    assert_report_matches_journal(report_in(folder_with(scratch, text + bytes(zeros))), text)
 
 
 @pytest.mark.parametrize("size", [0, 5, 120, 400, 2000])
-def test_every_file_can_be_made_from_a_journal_that_had_barely_begun(scratch, size):
+def test_every_report_file_can_be_made_from_a_very_short_journal(scratch, size):
     evidence = evidence_in(folder_with(scratch, JOURNALS["triage"][:size]))
     files = render(report := build_report(evidence), evidence.timeline)
     texts = [*(files[f"report.{kind}"].decode() for kind in ("json", "md", "html"))]
@@ -90,8 +90,8 @@ def test_damage_in_the_middle_is_named_and_never_passes(scratch, name, share, ju
     report = report_in(folder_with(scratch, text[:at] + junk + text[at + len(junk) :]))
     assert "pass" not in (report.verdict, *verdicts(report))
     number = text.count(b"\n", 0, at) + 1
-    said = next(each.message for each in report.shortfalls if "damaged" in each.message)
-    assert f"line {number} " in said or f"line {number + 1} " in said
+    message = next(each.message for each in report.shortfalls if "damaged" in each.message)
+    assert f"line {number} " in message or f"line {number + 1} " in message
 
 
 def test_zeros_that_cover_whole_lines_exactly_are_damage(scratch):
@@ -112,7 +112,7 @@ def test_zeros_that_cover_whole_lines_exactly_are_damage(scratch):
     ],
     ids=["two runs", "text after the end", "unknown event", "orphan repeat", "orphan reading", "no shape"],
 )
-def test_lines_out_of_place_are_damage(scratch, text):
+def test_inconsistent_events_are_damage(scratch, text):
     report = report_in(folder_with(scratch, text))
     assert verdicts(report) == ["incomplete"] * 3
     assert "damaged" in report.shortfalls[0].message
@@ -129,13 +129,13 @@ def test_lines_out_of_place_are_damage(scratch, text):
         lambda text: text.rstrip() + bytes(5000),
     ],
 )
-def test_a_journal_that_has_travelled_reads_the_same(scratch, change):
+def test_line_endings_a_bom_and_padding_do_not_change_the_events(scratch, change):
     clean = list(read_events(folder_with(scratch, HEALTHY)))
     assert list(read_events(folder_with(scratch, change(HEALTHY)))) == clean
     assert has_ended(scratch / "journal.jsonl")
 
 
-def test_a_line_that_is_finished_while_the_journal_is_read_is_no_damage(scratch):
+def test_a_line_that_is_still_being_written_is_not_damage(scratch):
     half = HEALTHY.rindex(b'{"event":"warning"') + 20
     reading = read_events(folder_with(scratch, HEALTHY[:half]))
     read = [next(reading) for _ in range(HEALTHY.count(b"\n", 0, half))]
@@ -143,12 +143,12 @@ def test_a_line_that_is_finished_while_the_journal_is_read_is_no_damage(scratch)
     assert events.DamagedLines not in map(type, [*read, *reading])
 
 
-def test_a_time_that_has_no_date_is_refused(scratch):
+def test_a_time_outside_the_range_of_dates_is_refused(scratch):
     with pytest.raises(UsageError, match=r"first line.*time"):
         report_in(folder_with(scratch, re.sub(rb'"time":[0-9.]+', b'"time":1.7e12', HEALTHY)))
 
 
-def test_a_torn_last_line_is_no_damage_even_once_an_editor_has_ended_it(scratch):
+def test_a_truncated_last_line_is_not_damage_even_with_a_line_ending(scratch):
     for ending in (b"", b"\r\n"):
         assert len(report_in(folder_with(scratch, HEALTHY[:-20] + ending)).shortfalls) == 1
 
@@ -173,6 +173,6 @@ def test_a_torn_last_line_is_no_damage_even_once_an_editor_has_ended_it(scratch)
     ],
     ids=range(14),
 )
-def test_what_cannot_be_read_is_refused_with_the_cause(scratch, text, message):
+def test_an_unreadable_journal_is_refused_with_the_reason(scratch, text, message):
     with pytest.raises(UsageError, match=message):
         next(read_events(folder_with(scratch, text)))

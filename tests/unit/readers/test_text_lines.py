@@ -1,4 +1,4 @@
-"""Bytes into clean lines."""
+"""Reading files and pipes as clean lines of text."""
 
 import gzip
 import io
@@ -22,7 +22,7 @@ def lines_of(content):
 
 
 @given(dressed(CLEAN), st.sampled_from([33, 64, 1 << 20]))
-def test_dressed_text_gives_the_clean_lines_wherever_the_blocks_end(content, block):
+def test_prefixes_and_encodings_are_removed_at_any_block_size(content, block):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text_lines, "_BLOCK", block)
         assert lines_of(content) == CLEAN.split("\n")
@@ -47,14 +47,14 @@ def test_lines_that_only_look_prefixed_are_kept(line):
 
 
 @pytest.mark.parametrize("rank", RANKS)
-def test_a_prefix_tells_processes_apart(rank):
+def test_lines_are_grouped_by_the_process_in_their_prefix(rank):
     first, second = (prefixed(f"a{n}\nb{n}", "[05:06:07.{n}] " + rank, n) for n in (0, 1))
     content = "\n".join([first[0], second[0], "plain", second[1], first[1]]).encode()
     texts = by_writer(next(text_lines.read_blocks(io.BytesIO(content))))
     assert list(texts.values()) == ["a0\nb0\n", "a1\nb1\n", "plain\n"]
 
 
-def test_a_gzip_cut_short_is_read_as_far_as_it_goes():
+def test_a_truncated_gzip_file_is_read_up_to_its_end():
     lines = [f"line {number * 7919}" for number in range(5000)]
     packed = gzip.compress("\n".join(lines).encode())
     found = lines_of(packed[: len(packed) // 2])[:-1]
@@ -84,25 +84,25 @@ def test_zeros_from_a_power_cut_and_stray_bytes_do_not_make_a_log_binary():
         (random.Random(1).randbytes(5000), "is not text"),
         (b"\xff\xfe" + random.Random(1).randbytes(5000), "is not text"),
         (b"\x1f\x8bnot gzip at all", "damaged gzip"),
-        (b"x" * (text_lines.LONGEST_LINE + 1), "over the limit of 4,000,000 characters"),
+        (b"x" * (text_lines.MAX_LINE_LENGTH + 1), "over the limit of 4,000,000 characters"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_not_text_is_refused(content, message):
+def test_empty_binary_and_oversized_input_is_refused(content, message):
     with pytest.raises(UsageError, match=message):
         lines_of(content)
 
 
 def test_paths_that_cannot_be_read_are_refused(tmp_path):
     with (tmp_path / "huge").open("wb") as huge:
-        huge.truncate(text_lines.MOST_BYTES + 1)
+        huge.truncate(text_lines.MAX_BYTES + 1)
     expected = {"": "is a folder", "absent": "does not exist", "huge": "4 GB", "huge/x": "cannot be read"}
     for name, message in expected.items():
         with pytest.raises(UsageError, match=message):
             list(read_lines(tmp_path / name))
 
 
-def test_the_limit_holds_after_unpacking(monkeypatch):
-    monkeypatch.setattr(text_lines, "MOST_BYTES", 1000)
+def test_the_size_limit_applies_after_decompression(monkeypatch):
+    monkeypatch.setattr(text_lines, "MAX_BYTES", 1000)
     with pytest.raises(UsageError, match="over the limit"):
         lines_of(gzip.compress(b"line\n" * 201))
