@@ -1,9 +1,10 @@
-"""A running summary of a journal."""
+"""A summary of a journal's events, updated one event at a time. The diagnosis reads only this."""
 
 from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
+from stressgpu.diagnose.error_text import to_faults
 from stressgpu.diagnose.experiment_results import InvestigationResults
 from stressgpu.diagnose.installation_checks import driver_access_problem
 from stressgpu.diagnose.replay_results import Replays
@@ -19,10 +20,13 @@ from stressgpu.model.report import Notice, Share
 from stressgpu.model.text_facts import TextFacts
 
 _NO_DEVICE = ("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_INVALID_DEVICE")
-_MOST_NOTICES = 50  # of each kind, for each GPU: one that quotes a figure can differ in every round
+# The limit is for each kind and GPU. A notice that includes a number can be different in every round.
+_MAX_NOTICES = 50
 
 
 class Evidence:
+    """All that is known about one run. A GPU's UUID of None stands for the host."""
+
     def __init__(self) -> None:
         self.started: events.RunStarted
         self.survey = events.GpusFound(gpus=())
@@ -44,23 +48,28 @@ class Evidence:
         self.timed: list[events.TimingSamples] = []
         self.earlier: EarlierBench | None = None
         self.last_trials: dict[str | None, events.TrialStarted] = {}  # by GPU
-        self.first_seen: dict[str, float] = {}  # by each fault's identity
-        self.damage: events.DamagedLines | None = None  # the first, with the count of all
+        self.first_seen: dict[str, float] = {}  # times, by each fault's `error_and_place_key`
+        self.damage: events.DamagedLines | None = None  # the first damaged line, with the total count
         self.rebooted: events.Rebooted | None = None
         self.still_running = False
-        self._notices: Counter[tuple[type, str | None, str | None]] = Counter()
+        self._notice_counts: Counter[tuple[type, str | None, str | None]] = Counter()
         self._faults: dict[str, Fault] = {}
         self._distinct_faults: dict[object, Fault] = {}
 
     @property
     def faults(self) -> list[Fault]:
-        """The first of each kind, with its count."""
-        return [*self._faults.values(), *self._read_faults()]
+        """The faults that the report lists: the measured ones, and then those in the text."""
+        return [*self.measured_faults, *(to_faults.all_faults(self.text) if self.text else ())]
+
+    @property
+    def measured_faults(self) -> list[Fault]:
+        """The first fault of each kind that this run saw, with the count of that kind."""
+        return [*self._faults.values(), *self._faults_from_readings()]
 
     @property
     def distinct_faults(self) -> list[Fault]:
-        """The first of each that could have a cause of its own. None was provoked."""
-        return [*self._distinct_faults.values(), *self._read_faults()]
+        """The measured faults that could each have a different cause. Provoked faults are excluded."""
+        return [*self._distinct_faults.values(), *self._faults_from_readings()]
 
     @property
     def variables(self) -> dict[str, str]:
@@ -70,39 +79,39 @@ class Evidence:
         return next((gpu for gpu in self.survey.gpus if gpu.uuid == uuid), None)
 
     def owner(self, uuid: str | None) -> str | None:
-        """None is the host, which answers for whatever belongs to no GPU under test."""
+        """Returns the UUID if that GPU is under test. Anything else is reported under the host: None."""
         return uuid if uuid in self.cards else None
 
     def has_worked(self, uuid: str | None) -> bool:
-        """Whether that GPU has given a checked result. With None, whether any has."""
+        """Returns whether that GPU has produced a checked result. For None, whether any GPU has."""
         return any(
-            tally.checked_calls
-            for (gpu, _), tally in self.workload_counters.items()
+            counter.checked_calls
+            for (gpu, _), counter in self.workload_counters.items()
             if gpu and uuid in (gpu, None)
         )
 
     def are_identical_gpus(self, one: str | None, other: str | None) -> bool:
-        """The same model, in the same circumstances."""
+        """Returns whether they are two GPUs of the same model, used in the same way."""
 
-        def kind(uuid: str | None) -> object:
+        def properties(uuid: str | None) -> object:
             gpu, state = self.gpu(uuid), self.states.get(uuid or "")
             shared = bool(state and state.holders)
             return gpu and (gpu.name, gpu.multiprocessors, gpu.display, gpu.exclusive, shared)
 
-        return one != other and kind(one) == kind(other)
+        return one != other and properties(one) == properties(other)
 
     def mapped(self, pinned: bool) -> events.LibrariesMapped | None:
-        """The fullest account, since sub-libraries load only as they are needed."""
-        accounts = (each for each in self.libraries if each.pinned == pinned)
-        return max(accounts, key=lambda each: len(each.files), default=None)
+        """Returns the longest list of loaded libraries. cuDNN loads sub-libraries only when needed."""
+        lists = (each for each in self.libraries if each.pinned == pinned)
+        return max(lists, key=lambda each: len(each.files), default=None)
 
-    def _read_faults(self) -> list[Fault]:
-        """Those that no worker met, but that the readings show."""
-        faults = [fault for card in self.cards.values() for fault in card.faults()]
+    def _faults_from_readings(self) -> list[Fault]:
+        """Returns the faults that telemetry or GPU discovery shows, and that no worker reported."""
+        faults = [fault for telemetry in self.cards.values() for fault in telemetry.faults()]
         error, driver = self.survey.init_error, self.installation.driver
-        # With no card, or none allowed, that CUDA cannot start is no fault.
-        barred = driver.kernel_version and driver_access_problem(driver)
-        if error and self.inspected and driver.cards != 0 and (barred or error not in _NO_DEVICE):
+        # If the machine has no GPU, or all GPUs are hidden, it is not a fault that CUDA cannot start.
+        no_access = driver.kernel_version and driver_access_problem(driver)
+        if error and self.inspected and driver.cards != 0 and (no_access or error not in _NO_DEVICE):
             faults.append(
                 Fault(kind="status", call="cuInit", status=error, detail=f"cuInit returned {error}.")
             )
@@ -118,23 +127,23 @@ class Evidence:
             self.workload_counters[event.gpu, event.workload].add(event, self.cards.get(event.gpu or ""))
         else:
             self.replays.add(event)
-            self._add_rare(event)
+            self._add_other(event)
 
     def totals(self) -> events.TotalsRecorded:
         return events.TotalsRecorded(
             time=self.last_time,
-            cards={uuid: card.totals for uuid, card in self.cards.items()},
-            work=tuple(tally.totals(*key) for key, tally in self.workload_counters.items()),
+            cards={uuid: telemetry.totals for uuid, telemetry in self.cards.items()},
+            work=tuple(counter.totals(*key) for key, counter in self.workload_counters.items()),
         )
 
-    def _add_rare(self, event: events.Event) -> None:
+    def _add_other(self, event: events.Event) -> None:
         match event:
             case events.TrialStarted():
                 self.workload_counters[event.gpu, event.workload].running_since = event.time
                 self.last_trials[event.gpu] = event
             case events.TrialEnded():
-                tally = self.workload_counters[event.gpu, event.workload]
-                tally.seconds, tally.running_since = tally.seconds + event.seconds, None
+                counter = self.workload_counters[event.gpu, event.workload]
+                counter.seconds, counter.running_since = counter.seconds + event.seconds, None
             case events.TextRead():
                 self.text = event.facts
             case events.TimingSamples():
@@ -147,8 +156,8 @@ class Evidence:
                 self.survey = event
                 self.cards = {gpu.uuid: GpuTelemetry(gpu) for gpu in event.gpus}
             case events.LibrariesMapped():
-                if (account := replace(event, time=0.0)) not in self.libraries:
-                    self.libraries.append(account)
+                if (mapped := replace(event, time=0.0)) not in self.libraries:
+                    self.libraries.append(mapped)
             case events.CoverageReached():
                 best = self.shares[event.gpu].get(event.what)
                 if best is None or event.reached > best.reached:
@@ -157,15 +166,15 @@ class Evidence:
                 self.workload_counters[event.gpu, event.workload].skip(event)
             case events.FaultSeen():
                 self._faults.setdefault(event.fault.error_and_place_key, replace(event.fault, count=0))
-                self._count(event.fault.error_and_place_key, event.fault.count)
+                self._count_repeats(event.fault.error_and_place_key, event.fault.count)
                 self.first_seen.setdefault(event.fault.error_and_place_key, event.time)
                 if not event.fault.provoked:
                     self._distinct_faults.setdefault(event.fault.detail_key, event.fault)
             case events.FaultRepeated():
-                self._count(event.identity, event.count)
-            case events.WarningIssued() if self._has_room(event, None):
+                self._count_repeats(event.identity, event.count)
+            case events.WarningIssued() if self._is_within_limit(event, None):
                 self.warnings.append(Notice(event.gpu, event.message, event.next_step))
-            case events.WorkIncomplete() if self._has_room(event, event.cause):
+            case events.WorkIncomplete() if self._is_within_limit(event, event.cause):
                 self.shortfalls.append(event)
             case events.InjectedFaultChecked():
                 self.plants.append(event)
@@ -188,22 +197,24 @@ class Evidence:
             case events.Rebooted():
                 self.rebooted = event
             case events.TotalsRecorded():
-                self._restore(event)
+                self._restore_totals(event)
 
-    def _count(self, identity: str, more: int) -> None:
+    def _count_repeats(self, identity: str, more: int) -> None:
         self._faults[identity] = replace(self._faults[identity], count=self._faults[identity].count + more)
 
-    def _has_room(self, notice: events.WarningIssued | events.WorkIncomplete, cause: str | None) -> bool:
-        """One is enough to decide a verdict."""
+    def _is_within_limit(
+        self, notice: events.WarningIssued | events.WorkIncomplete, cause: str | None
+    ) -> bool:
+        """Counts the notice, and returns whether to keep it. Dropping the later ones changes no verdict."""
         kind = type(notice), notice.gpu, cause
-        self._notices[kind] += 1
-        if self._notices[kind] == _MOST_NOTICES + 1 and isinstance(notice, events.WarningIssued):
-            message = f"Only the first {_MOST_NOTICES} warnings are listed."
-            self.warnings.append(Notice(notice.gpu, message, "The journal has the rest."))
-        return self._notices[kind] <= _MOST_NOTICES
+        self._notice_counts[kind] += 1
+        if self._notice_counts[kind] == _MAX_NOTICES + 1 and isinstance(notice, events.WarningIssued):
+            message = f"Only the first {_MAX_NOTICES} warnings are listed."
+            self.warnings.append(Notice(notice.gpu, message, "See the journal for the others."))
+        return self._notice_counts[kind] <= _MAX_NOTICES
 
-    def _restore(self, totals: events.TotalsRecorded) -> None:
-        for uuid, card in self.cards.items():
-            card.totals = totals.cards.get(uuid, card.totals)
+    def _restore_totals(self, totals: events.TotalsRecorded) -> None:
+        for uuid, telemetry in self.cards.items():
+            telemetry.totals = totals.cards.get(uuid, telemetry.totals)
         for work in totals.work:
             self.workload_counters[work.gpu, work.workload].restore(work)

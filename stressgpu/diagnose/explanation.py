@@ -1,4 +1,4 @@
-"""What a rule gives back."""
+"""The result of a rule: a cause, with its evidence and the next step."""
 
 from dataclasses import dataclass
 
@@ -12,39 +12,41 @@ class Explanation:
     confidence: Confidence
     evidence: tuple[str, ...]
     next_step: str
-    fix: Setup | None = None  # under which the same work passed
+    fix: Setup | None = None  # a worker set-up under which the same work passed
 
     @property
     def side(self) -> Side:
         return SIDES[self.cause]
 
 
-_SELLER = "If it persists at stock settings, send this run's report.md to the seller"
+_IF_IT_CONTINUES = "If the fault continues at default settings, send this run's report.md to the seller"
 _HARDWARE_STEPS = {
-    "thermal": f"Check the card's fans, heat sink and airflow, and burn again. {_SELLER}.",
+    "thermal": f"Check the GPU's fans, heat sink and airflow, and run the burn again. {_IF_IT_CONTINUES}.",
     "power": (
-        "Give each of the card's power sockets its own cable, or try a stronger supply. To confirm it, lower "
-        "the limit with `sudo nvidia-smi -pl WATTS` and run `stressgpu burn --workloads pulse,gemm`."
+        "Use a separate cable for each of the GPU's power sockets, or try a stronger power supply. "
+        "To confirm the cause, lower the power limit with `sudo nvidia-smi -pl WATTS`, and run "
+        "`stressgpu burn --workloads pulse,gemm`."
     ),
     "host-fault": (
         "Undo any CPU or RAM overclock (XMP and EXPO too), update the BIOS, and run "
-        f"`stressgpu burn --workloads host`. {_SELLER}."
+        f"`stressgpu burn --workloads host`. {_IF_IT_CONTINUES}."
     ),
     "gpu-memory-fault": (
-        "Undo any memory overclock and reboot, which lets the card retire bad rows. Then run "
-        f"`stressgpu burn --workloads memory`. {_SELLER}."
+        "Undo any memory overclock and reboot, so that the GPU can replace bad memory rows. Then run "
+        f"`stressgpu burn --workloads memory`. {_IF_IT_CONTINUES}."
     ),
     "pcie": (
-        "Reseat the card, in another slot and with no riser, and run `stressgpu burn --workloads pcie`. "
-        f"{_SELLER}."
+        "Move the GPU to another slot, with no riser, and run `stressgpu burn --workloads pcie`. "
+        f"{_IF_IT_CONTINUES}."
     ),
-    "gpu-compute-fault": f"Undo any overclock or undervolt, and burn again. {_SELLER}.",
+    "gpu-compute-fault": f"Undo any overclock or undervolt, and run the burn again. {_IF_IT_CONTINUES}.",
     "gpu-lost": (
-        "Run `sudo nvidia-bug-report.sh`, then switch the machine off and check the card's seating, power "
-        f"cables and cooling. {_SELLER}."
+        "Run `sudo nvidia-bug-report.sh`. Then switch the machine off, and check the GPU's slot, power "
+        f"cables and cooling. {_IF_IT_CONTINUES}."
     ),
 }  # fmt: skip
 
 
 def hardware(cause: str, certain: bool, *evidence: str) -> Explanation:
+    """Returns an explanation with the standard next step for that hardware cause."""
     return Explanation(cause, "certain" if certain else "likely", evidence, _HARDWARE_STEPS[cause])

@@ -1,9 +1,16 @@
-"""Gives every fault a cause, or none, and gathers those with one cause into a finding."""
+"""Finds the cause of each fault, and merges the findings from all sources into one list.
 
-from collections.abc import Iterator, Sequence
+The sources are the faults that workers and telemetry recorded, work that could not run, a sudden reboot,
+and a text such as a program's error output.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
+from stressgpu.diagnose import aborted_runs
+from stressgpu.diagnose.error_text.ranking import text_findings
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.experiment_results import InvestigationResults
 from stressgpu.diagnose.explanation import Explanation
@@ -12,131 +19,229 @@ from stressgpu.diagnose.rules.hardware import hardware_cause
 from stressgpu.diagnose.rules.installation import Circumstances, installation_cause
 from stressgpu.diagnose.rules.similar_faults import covers
 from stressgpu.diagnose.rules.unexplained import unexplained
-from stressgpu.model.causes import SIDES
+from stressgpu.model.causes import SIDES, Side
 from stressgpu.model.faults import Fault
 from stressgpu.model.report import Finding, Verdict
 
-_MOST_FAULTS_QUOTED = 3
-_ORDER_OF_SIDES = ("hardware", "unknown", "software")  # as for verdicts
+_MAX_FAULTS_DESCRIBED = 3
+# Worst first, in the same order as verdicts.
+_VERDICTS_BY_SIDE: dict[Side, Verdict] = {
+    "hardware": "hardware",
+    "unknown": "inconclusive",
+    "software": "software",
+}
 
 
-def _quoted(faults: Sequence[Fault]) -> list[str]:
-    """One sentence for each kind of fault, however many GPUs met it."""
-    kinds: dict[str, list[Fault]] = {}
-    for fault in {fault.error_and_place_key: fault for fault in reversed(faults)}.values():
-        kinds.setdefault(replace(fault, gpu=None).error_and_place_key, []).append(fault)
+def _verdict_for(sides: Iterable[Side]) -> Verdict | None:
+    present = set(sides)
+    return next((verdict for side, verdict in _VERDICTS_BY_SIDE.items() if side in present), None)
+
+
+def _describe_place(fault: Fault) -> str:
+    """Returns the workload and the case as the start of a sentence. Some cases have the workload's name."""
+    names = dict.fromkeys(filter(None, (fault.workload, fault.case.label if fault.case else None)))
+    return f"{'Workload' if fault.workload else 'Case'} {', case '.join(names)}: " if names else ""
+
+
+def _describe_faults(faults: Sequence[Fault]) -> list[str]:
+    """Returns one sentence for each kind of fault, however many GPUs had it."""
+    kinds: dict[str, dict[str | None, Fault]] = {}
+    for fault in faults:
+        kinds.setdefault(replace(fault, gpu=None).error_and_place_key, {}).setdefault(fault.gpu, fault)
     sentences = []
-    for kind in dict.fromkeys(replace(fault, gpu=None).error_and_place_key for fault in faults):
-        fault, count = kinds[kind][-1], sum(each.count for each in kinds[kind])
-        place = ", ".join(filter(None, (fault.workload, fault.case.label if fault.case else None)))
+    for by_gpu in kinds.values():
+        first, count = next(iter(by_gpu.values())), sum(fault.count for fault in by_gpu.values())
         times = f" Seen {count} times." if count > 1 else ""
-        sentences.append((f"In {place}: " if place else "") + fault.detail + times)
-    more = len(sentences) - _MOST_FAULTS_QUOTED
-    return sentences[:_MOST_FAULTS_QUOTED] + [f"Other faults like these, in the report: {more}."] * (more > 0)
+        sentences.append(_describe_place(first) + first.detail + times)
+    if (more := len(sentences) - _MAX_FAULTS_DESCRIBED) > 0:
+        sentences[_MAX_FAULTS_DESCRIBED:] = [f"The report lists {more} more fault{'s' * (more > 1)}."]
+    return sentences
 
 
-def _rank(finding: Finding) -> tuple[int, bool, int]:
-    """A hardware cause can bring on a later one's symptoms, so among those the order of causes decides."""
-    less_sure = finding.side == "software" and finding.confidence != "certain"
-    return _ORDER_OF_SIDES.index(finding.side), less_sure, list(SIDES).index(finding.cause)
+def _fault_finding_order(finding: Finding) -> tuple[int, bool, int]:
+    """Sorts by side, then by cause, because a hardware cause can produce the symptoms of the later ones."""
+    is_uncertain_software = finding.side == "software" and finding.confidence != "certain"
+    return (
+        list(_VERDICTS_BY_SIDE).index(finding.side),
+        is_uncertain_software,
+        list(SIDES).index(finding.cause),
+    )
+
+
+def _merged_order(finding: Finding) -> tuple[bool, int, bool]:
+    """Sorts by side. `no-gpu` is last, because a bad installation can hide a GPU."""
+    side = list(_VERDICTS_BY_SIDE).index(finding.side)
+    return finding.cause == "no-gpu", side, finding.confidence == "possible"
+
+
+def _add_text_evidence(measured: Finding, from_text: Finding) -> Finding:
+    """Merges two findings of one cause. The measured finding knows the GPU, so it keeps its next step."""
+    return replace(
+        measured,
+        confidence=from_text.confidence if measured.confidence == "possible" else measured.confidence,
+        evidence=list(dict.fromkeys((*measured.evidence, *from_text.evidence))),
+    )
 
 
 class Diagnosis:
+    """Applies the rules to the evidence so far. A GPU's UUID of None stands for the host."""
+
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self.faults = evidence, evidence.distinct_faults
-        self._direct = [hardware_cause(fault, evidence) for fault in self.faults]
-        self._convictions: dict[str | None, Explanation] = {}
-        for fault, explanation in zip(self.faults, self._direct, strict=True):
+        self._hardware_causes = [hardware_cause(fault, evidence) for fault in self.faults]
+        self._faulty_hardware: dict[str | None, Explanation] = {}  # by GPU
+        for fault, explanation in zip(self.faults, self._hardware_causes, strict=True):
             if explanation:
-                self._convict(fault, explanation)
-        self.conclusions: dict[int, Explanation] = {}
-        # The host first, since nothing that a broken one has measured can be trusted.
+                self._mark_faulty(fault.gpu, explanation)
+        self.conclusions: dict[int, Explanation] = {}  # by investigation number
+        # The host is first, because experiments on a faulty host prove nothing about a GPU.
         for investigation in sorted(
             evidence.investigations.values(), key=lambda each: each.fault.gpu is not None
         ):
             suspected = self.suspected_cause(investigation.fault)
-            if drawn := ExperimentRules(investigation, evidence, suspected, set(self._convictions)).draw():
-                self.conclusions[investigation.number] = drawn
-                if drawn.side == "hardware":
-                    self._convict(investigation.fault, drawn)
-        self.explanations = [self._explain(*pair) for pair in zip(self.faults, self._direct, strict=True)]
+            rules = ExperimentRules(investigation, evidence, suspected, set(self._faulty_hardware))
+            if conclusion := rules.draw():
+                self.conclusions[investigation.number] = conclusion
+                if conclusion.side == "hardware":
+                    self._mark_faulty(investigation.fault.gpu, conclusion)
+        self.explanations = [
+            self._explain(*pair) for pair in zip(self.faults, self._hardware_causes, strict=True)
+        ]
 
-    def _convict(self, fault: Fault, explanation: Explanation) -> None:
-        rivals = [self._convictions.get(fault.gpu, explanation), explanation]
-        self._convictions[fault.gpu] = min(rivals, key=lambda each: list(SIDES).index(each.cause))
+    def _mark_faulty(self, uuid: str | None, explanation: Explanation) -> None:
+        """Records a hardware cause. Of several, it keeps the one that can produce the others' symptoms."""
+        candidates = [self._faulty_hardware.get(uuid, explanation), explanation]
+        self._faulty_hardware[uuid] = min(candidates, key=lambda each: list(SIDES).index(each.cause))
 
     def has_hardware_fault(self, uuid: str | None) -> bool:
-        return uuid in self._convictions
+        return uuid in self._faulty_hardware
 
     def is_lost(self, uuid: str | None) -> bool:
-        pairs = zip(self.faults, self._direct, strict=True)
-        return any(fault.gpu == uuid and seen and seen.cause == "gpu-lost" for fault, seen in pairs)
+        pairs = zip(self.faults, self._hardware_causes, strict=True)
+        return any(fault.gpu == uuid and found and found.cause == "gpu-lost" for fault, found in pairs)
 
     def suspected_cause(self, fault: Fault) -> Explanation | None:
+        """Returns the cause that the installation rules give for the fault, if any."""
         evidence = self._evidence
         if self.is_lost(fault.gpu):
             return None
         known = Circumstances(
             installation=evidence.installation,
             mapped=evidence.mapped(pinned=fault.conditions.setup.pinned),
-            chosen=evidence.survey.cudnn,
+            chosen_cudnn=evidence.survey.cudnn,
             gpu=evidence.gpu(fault.gpu),
             state=evidence.states.get(fault.gpu or ""),
             has_worked=evidence.has_worked(fault.gpu),
-            cleared=frozenset(
-                arm.first.subject
+            ruled_out_variables=frozenset(
+                result.first.subject
                 for investigation in evidence.investigations.values()
                 if investigation.fault.error_and_conditions_key == fault.error_and_conditions_key
-                for arm in investigation.changing("variable")
-                if arm.failures or investigation.sometimes_passed
+                for result in investigation.changing("variable")
+                if result.failures or investigation.sometimes_passed
             ),
         )
         return installation_cause(fault, known)
 
     def proved(self, fault: Fault) -> Explanation | None:
-        """By an inquiry into this fault, or into one like it."""
+        """Returns the cause that experiments on this fault, or on a similar one, have proved."""
         for number, explanation in self.conclusions.items():
             if covers(self._evidence.investigations[number], explanation, fault):
                 return explanation
         return None
 
-    def _explain(self, fault: Fault, direct: Explanation | None) -> Explanation | None:
-        own = direct or self.proved(fault) or self.suspected_cause(fault)
-        # A broken card can cause any fault in its own work. A broken host need not be behind a GPU's.
-        return own or self._convictions.get(fault.gpu)
+    def _explain(self, fault: Fault, hardware: Explanation | None) -> Explanation | None:
+        own = hardware or self.proved(fault) or self.suspected_cause(fault)
+        # A faulty GPU can cause any fault in its own work. A faulty host does not explain a GPU's faults.
+        return own or self._faulty_hardware.get(fault.gpu)
 
     def explained(self) -> Iterator[tuple[Fault, Explanation | None]]:
+        """Yields each fault with its explanation, which is None if no rule explains the fault."""
         return zip(self.faults, self.explanations, strict=True)
 
     def verdict(self, uuid: str | None) -> Verdict | None:
-        """None if it had no fault. The host answers for those that belong to no GPU under test."""
-        sides = {
+        """Returns the verdict on the faults of a GPU or the host. None if it had no fault."""
+        return _verdict_for(
             explanation.side if explanation else "unknown"
             for fault, explanation in self.explained()
             if self._evidence.owner(fault.gpu) == uuid
-        }
-        if not sides:
-            return None
-        return "hardware" if "hardware" in sides else "inconclusive" if "unknown" in sides else "software"
+        )
+
+    def text_verdict(self) -> Verdict | None:
+        """Returns the verdict on a text's failure. None if there is none, or a measured cause explains it."""
+        for finding in self.text_findings:
+            if finding.cause == "unexplained":
+                return "inconclusive"
+            if finding.confidence != "possible" and finding.cause not in self._measured_causes:
+                return "incomplete" if finding.cause == "no-gpu" else _VERDICTS_BY_SIDE[finding.side]
+        return None
 
     def findings(self) -> list[Finding]:
+        """Returns the findings from all sources, most likely first.
+
+        A cause that the run measured and the text also shows is one finding. The causes that the text only
+        suggests are last.
+        """
+        findings, suggested = list(self._measured_findings), []
+        for from_text in self.text_findings:
+            causes = [finding.cause for finding in findings]
+            if from_text.cause in causes:
+                index = causes.index(from_text.cause)
+                findings[index] = _add_text_evidence(findings[index], from_text)
+            elif from_text.confidence == "possible":
+                suggested.append(from_text)
+            else:
+                findings.append(from_text)
+        return [*sorted(findings, key=_merged_order), *suggested]
+
+    @cached_property
+    def text_findings(self) -> list[Finding]:
+        return text_findings(self._evidence, self._measured_causes)
+
+    @property
+    def _measured_causes(self) -> set[str]:
+        """The causes that have positive evidence from any source but the text."""
+        return {finding.cause for finding in self._measured_findings if finding.confidence != "possible"}
+
+    @cached_property
+    def _measured_findings(self) -> list[Finding]:
+        reboot = aborted_runs.reboot_finding(self._evidence)
+        return [*self._fault_findings(), *self._shortfall_findings(), *([reboot] if reboot else [])]
+
+    def _shortfall_findings(self) -> list[Finding]:
+        """Returns the causes of work that could not run, unless a failure to start CUDA explains that."""
+        if any(fault.call == "cuInit" for fault in self.faults):
+            return []
+        return [
+            Finding(
+                cause=shortfall.cause,
+                side="unknown",
+                confidence="certain",
+                gpu=shortfall.gpu,
+                evidence=[shortfall.message],
+                next_step=shortfall.next_step,
+            )
+            for shortfall in self._evidence.shortfalls
+            if shortfall.cause
+        ]
+
+    def _fault_findings(self) -> list[Finding]:
         groups: dict[tuple[str, object], list[tuple[Fault, Explanation | None]]] = {}
-        counts = {fault.error_and_place_key: fault.count for fault in self._evidence.faults}
-        inquired = {self._evidence.investigations[number].fault.detail_key for number in self.conclusions}
-        # Those that the cause was drawn from come first, and then those that it explains.
-        ranks = [
-            not direct and fault.detail_key not in inquired
-            for fault, direct in zip(self.faults, self._direct, strict=True)
+        counts = {fault.error_and_place_key: fault.count for fault in self._evidence.measured_faults}
+        investigated = {self._evidence.investigations[number].fault.detail_key for number in self.conclusions}
+        # A finding lists the faults that show its cause first, and then the other faults that it explains.
+        is_secondary = [
+            not hardware and fault.detail_key not in investigated
+            for fault, hardware in zip(self.faults, self._hardware_causes, strict=True)
         ]
         for _, (fault, explanation) in sorted(
-            zip(ranks, self.explained(), strict=True), key=lambda pair: pair[0]
+            zip(is_secondary, self.explained(), strict=True), key=lambda pair: pair[0]
         ):
-            # A broken part is one GPU's. Broken software is one finding, however many GPUs met it.
-            software = explanation is not None and explanation.side == "software"
-            which = explanation.next_step if explanation and software else self._evidence.owner(fault.gpu)
-            group = groups.setdefault((explanation.cause if explanation else "unexplained", which), [])
+            # Each faulty GPU has its own finding. A software cause has one for each fix, on any GPUs.
+            is_software = explanation is not None and explanation.side == "software"
+            scope = explanation.next_step if explanation and is_software else self._evidence.owner(fault.gpu)
+            group = groups.setdefault((explanation.cause if explanation else "unexplained", scope), [])
             group.append((replace(fault, count=counts[fault.error_and_place_key]), explanation))
-        return sorted(map(self._finding, groups.values()), key=_rank)
+        return sorted(map(self._finding, groups.values()), key=_fault_finding_order)
 
     def _finding(self, group: Sequence[tuple[Fault, Explanation | None]]) -> Finding:
         faults = [fault for fault, _ in group]
@@ -145,24 +250,22 @@ class Diagnosis:
         if explanations:
             best = max(explanations, key=lambda each: (each.confidence == "certain", len(each.evidence)))
         else:
-            best = unexplained(
-                faults, self._inquiries_into(faults), self._evidence, self.has_hardware_fault(None)
-            )
-        quoted = _quoted(faults)
+            investigations = self._undecided_investigations(faults)
+            best = unexplained(faults, investigations, self._evidence, self.has_hardware_fault(None))
+        first, *others = _describe_faults(faults)
         return Finding(
             cause=best.cause,
             side=best.side,
             confidence=best.confidence,
             gpu=gpus.pop() if len(gpus) == 1 else None,
-            evidence=[quoted[0], *best.evidence, *quoted[1:]],
+            evidence=list(dict.fromkeys((first, *best.evidence, *others))),
             next_step=best.next_step,
         )
 
-    def _inquiries_into(self, faults: Sequence[Fault]) -> list[InvestigationResults]:
-        symptoms = {fault.error_and_conditions_key for fault in faults}
-        investigations = self._evidence.investigations.values()
+    def _undecided_investigations(self, faults: Sequence[Fault]) -> list[InvestigationResults]:
+        keys = {fault.error_and_conditions_key for fault in faults}
         return [
             each
-            for each in investigations
-            if each.fault.error_and_conditions_key in symptoms and each.number not in self.conclusions
+            for each in self._evidence.investigations.values()
+            if each.fault.error_and_conditions_key in keys and each.number not in self.conclusions
         ]

@@ -1,13 +1,14 @@
-"""From the evidence to the report. A pass has to be earned: anything missing makes the run incomplete."""
+"""Builds the report and its verdicts from the evidence. A run with any work missing cannot pass."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 
 from stressgpu.diagnose import aborted_runs, coverage
 from stressgpu.diagnose.bench_comparison import compared
 from stressgpu.diagnose.bench_statistics import measurements
-from stressgpu.diagnose.error_text import with_text
+from stressgpu.diagnose.error_text.fact_list import list_facts
+from stressgpu.diagnose.error_text.notices import text_warnings, why_no_finding
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.findings import Diagnosis
 from stressgpu.diagnose.installation_checks import checks
@@ -29,12 +30,17 @@ from stressgpu.model.report import (
     Verdict,
     WorkloadReport,
 )
+from stressgpu.model.text_facts import TextFacts
 
 
-def _cudnn(evidence: Evidence) -> Cudnn:
-    """What the burn's own workers mapped, or else what the doctor's did."""
-    accounts = [mapped for mapped in evidence.libraries if mapped.pinned] or evidence.libraries
-    files = sorted({file for mapped in accounts for file in mapped.files})
+def _worst(verdicts: Iterable[Verdict | None]) -> Verdict:
+    return min(filter(None, verdicts), key=list(EXIT_CODES).index)
+
+
+def _cudnn(evidence: Evidence, text: TextFacts) -> Cudnn:
+    """Returns the cuDNN that the burn's workers loaded, or else the preflight check's or the text's."""
+    loaded = [mapped for mapped in evidence.libraries if mapped.pinned] or evidence.libraries
+    files = sorted({file for mapped in loaded for file in mapped.files})
     command = evidence.started.traits.repeat_with
     if target := evidence.replays.target:
         command = f"repro {as_typed(target)}"
@@ -42,81 +48,81 @@ def _cudnn(evidence: Evidence) -> Cudnn:
         OtherCudnn(path, f"stressgpu {command} --cudnn {shlex.quote(path)}")
         for path in evidence.survey.other_cudnn
     ]
-    if not accounts:
-        return Cudnn(None, files, others)
-    return Cudnn(accounts[-1].version, files, others, accounts[-1].cuda_version)
+    if not loaded:
+        return Cudnn(text.versions.cudnn, files, others)
+    return Cudnn(loaded[-1].version, files, others, loaded[-1].cuda_version)
 
 
-def _substitutions(evidence: Evidence, cudnn: Cudnn) -> Iterator[Notice]:
+def _mixed_cudnn_warnings(evidence: Evidence, cudnn: Cudnn) -> Iterator[Notice]:
     chosen = PurePath(evidence.survey.cudnn or "").parent
-    strays = [file for file in cudnn.files if PurePath(file).parent != chosen]
-    if strays and evidence.mapped(pinned=True):
-        message = f"Parts of another cuDNN were loaded beside the one in {chosen}: {', '.join(strays)}."
-        yield Notice(None, message, "Take that copy out of LD_PRELOAD and LD_LIBRARY_PATH, and run again.")
+    outside = [file for file in cudnn.files if PurePath(file).parent != chosen]
+    if outside and evidence.mapped(pinned=True):
+        message = f"The cuDNN under test is in {chosen}, but these files were loaded: {', '.join(outside)}."
+        step = "Remove the other cuDNN installation from LD_PRELOAD and LD_LIBRARY_PATH, and run again."
+        yield Notice(None, message, step)
 
 
-def _checks(evidence: Evidence) -> list[Check]:
+def _installation_checks(evidence: Evidence) -> list[Check]:
     if not evidence.inspected:
         return []
-    survey, states = evidence.survey, list(evidence.states.values())
-    found = checks(evidence.installation, states, survey.gpus, evidence.mapped(pinned=False), survey.cudnn)
-    return found + [card.memory_check() for card in evidence.cards.values()]
+    discovered, states = evidence.survey, list(evidence.states.values())
+    found = checks(
+        evidence.installation, states, discovered.gpus, evidence.mapped(pinned=False), discovered.cudnn
+    )
+    return found + [telemetry.memory_check() for telemetry in evidence.cards.values()]
 
 
-class _Judge:
+class _ReportBuilder:
+    """Decides the verdict of each GPU and the host, and collects the warnings and the missing work."""
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.early_end = evidence, list(aborted_runs.reasons_not_to_pass(evidence))
         self.gpus_running_at_reboot = aborted_runs.gpus_running_at_reboot(evidence)
         self.faults = [fault for fault in evidence.faults if not fault.provoked]
-        self.diagnosis, self.checks = Diagnosis(evidence), _checks(evidence)
-        # What is merely unusual must not stop a desktop from passing a strict burn.
-        worth_saying = ("warning", "note") if evidence.started.traits.reports_installation else ("warning",)
+        self.diagnosis, self.checks = Diagnosis(evidence), _installation_checks(evidence)
+        # A note is only something unusual. As a warning, it would fail a strict burn on a healthy desktop.
+        reported = ("warning", "note") if evidence.started.traits.reports_installation else ("warning",)
         self.warnings = [
             *(
                 Notice(each.gpu, each.message, each.next_step)
                 for each in self.checks
-                if each.status in worth_saying
+                if each.status in reported
             ),
             *evidence.warnings,
         ]
-        self.shortfalls = [Notice(short.gpu, short.message, short.next_step) for short in evidence.shortfalls]
+        self.shortfalls = [Notice(each.gpu, each.message, each.next_step) for each in evidence.shortfalls]
         self.shortfalls += [
             Notice(
-                plant.gpu,
-                f"The planted {plant.plant} was not caught in its place.",
-                "Trust no pass until it is.",
+                injected.gpu,
+                f"The injected fault `{injected.plant}` was not detected where it was injected.",
+                "Do not trust a pass until `stressgpu selftest` detects it.",
             )
-            for plant in evidence.plants
-            if not plant.caught
+            for injected in evidence.plants
+            if not injected.caught
         ]
-        cuda_is_broken = any(fault.call == "cuInit" for fault in self.faults)
-        self.findings = self.diagnosis.findings() + [
-            Finding(
-                cause=short.cause,
-                side="unknown",
-                confidence="certain",
-                gpu=short.gpu,
-                evidence=[short.message],
-                next_step=short.next_step,
-            )
-            for short in evidence.shortfalls
-            if short.cause and not cuda_is_broken
-        ]
-        if reboot := aborted_runs.reboot_finding(evidence):
-            self.findings.insert(sum(finding.side == "hardware" for finding in self.findings), reboot)
+        self.findings = self.diagnosis.findings()
+        if evidence.text:
+            self._add_text_notices(evidence.text)
+
+    def _add_text_notices(self, text: TextFacts) -> None:
+        findings = self.diagnosis.text_findings
+        if not (findings or self.evidence.started.traits.runs_work):
+            self.shortfalls.append(why_no_finding(text))
+        already_listed = {*self.warnings, *self.shortfalls}
+        self.warnings += [each for each in text_warnings(text, findings) if each not in already_listed]
 
     def gpu(self, gpu: Gpu) -> GpuReport:
-        evidence, card = self.evidence, self.evidence.cards[gpu.uuid]
+        evidence, telemetry = self.evidence, self.evidence.cards[gpu.uuid]
         covered = coverage.coverage(evidence, gpu.uuid, not self._faults_of(gpu.uuid))
         tested = covered.checked_calls > 0 and evidence.started.traits.stresses_hardware
-        self.warnings += [*card.warnings(loaded=tested), *speed_warnings(evidence, gpu)]
+        self.warnings += [*telemetry.warnings(loaded=tested), *speed_warnings(evidence, gpu)]
         reached = covered.shares.get("multiprocessors")
         if reached and reached.reached < reached.of:
-            message = f"`cores` reached {reached.reached} of {reached.of} multiprocessors."
+            message = f"The `cores` workload tested only {reached.reached} of {reached.of} multiprocessors."
             self.warnings.append(
-                Notice(gpu.uuid, message, "Run again with the GPU to itself, and without MPS.")
+                Notice(gpu.uuid, message, "Run again with no other program on the GPU, and without MPS.")
             )
-        verdict, workloads = self._judge(gpu)
+        verdict, workloads = self._verdict_and_workloads(gpu)
         return GpuReport(
             uuid=gpu.uuid,
             index=gpu.index,
@@ -127,7 +133,7 @@ class _Judge:
             power_limit_watts=gpu.power_limit_watts,
             workloads=workloads,
             coverage=covered,
-            telemetry=card.summary(),
+            telemetry=telemetry.summary(),
             serial=gpu.serial,
             vbios=gpu.vbios,
             pci_address=gpu.pci_address,
@@ -135,16 +141,22 @@ class _Judge:
         )
 
     def host(self) -> HostReport:
-        """The host answers for whatever belongs to no one GPU, such as a card that never showed up."""
+        """Returns the host's report, which covers all that belongs to no GPU under test, a text included."""
         started = self.evidence.started
         if not self.shortfalls:
             if started.gpu_workloads and not self.evidence.survey.gpus:
                 self.shortfalls.append(Notice(None, "No GPU was tested.", "Run again."))
-            elif not (
-                started.gpu_workloads or started.host_workloads or self.early_end or self.evidence.text
+            elif started.traits.runs_work and not (
+                started.gpu_workloads or started.host_workloads or self.early_end
             ):
-                self.shortfalls.append(Notice(None, "Nothing was run.", "To test, use `stressgpu burn`."))
-        verdict, workloads = self._judge(None)
+                self.shortfalls.append(
+                    Notice(None, "Nothing was run.", "To test the hardware, run `stressgpu burn`.")
+                )
+        verdict, workloads = self._verdict_and_workloads(None)
+        # If nothing was run, the text may be from any machine, and this host is untested.
+        verdict = (
+            _worst((verdict, self.diagnosis.text_verdict())) if started.traits.runs_work else "incomplete"
+        )
         return HostReport(
             verdict=verdict,
             workloads=workloads,
@@ -154,10 +166,10 @@ class _Judge:
     def _faults_of(self, uuid: str | None) -> list[Fault]:
         return [fault for fault in self.faults if self.evidence.owner(fault.gpu) == uuid]
 
-    def _fell_short(self, uuid: str | None) -> bool:
+    def _has_missing_work(self, uuid: str | None) -> bool:
         return any(self.evidence.owner(shortfall.gpu) == uuid for shortfall in self.shortfalls)
 
-    def _judge(self, gpu: Gpu | None) -> tuple[Verdict, list[WorkloadReport]]:
+    def _verdict_and_workloads(self, gpu: Gpu | None) -> tuple[Verdict, list[WorkloadReport]]:
         evidence, uuid = self.evidence, gpu.uuid if gpu else None
         faults = self._faults_of(uuid)
         workloads = coverage.workloads(evidence, uuid, faults)
@@ -168,21 +180,22 @@ class _Judge:
             return verdict, workloads
         if not self.early_end:
             # A shortfall already explains the workloads that were never reached.
-            if not self._fell_short(uuid):
+            if not self._has_missing_work(uuid):
                 self.shortfalls += coverage.idle_workloads(evidence, uuid, workloads)
             self.shortfalls += coverage.untested_memory(evidence, uuid, workloads)
-        if self.early_end or self._fell_short(uuid):
+        if self.early_end or self._has_missing_work(uuid):
             return "incomplete", workloads
         return "pass", workloads
 
-    def hold_warnings_against(self, parts: Sequence[GpuReport | HostReport]) -> None:
+    def apply_strict(self, parts: Sequence[GpuReport | HostReport]) -> None:
+        """Changes the verdict of each part that has a warning to inconclusive, and adds a finding."""
         for part in parts:
             uuid = part.uuid if isinstance(part, GpuReport) else None
-            if warned := [warning for warning in self.warnings if self.evidence.owner(warning.gpu) == uuid]:
+            if own := [warning for warning in self.warnings if self.evidence.owner(warning.gpu) == uuid]:
                 part.verdict = "inconclusive"
                 sentences = [
-                    *(warning.message for warning in warned),
-                    "With --strict, a warning forbids a pass.",
+                    *(warning.message for warning in own),
+                    "With --strict, a run that has a warning does not pass.",
                 ]
                 self.findings.append(
                     Finding(
@@ -191,31 +204,33 @@ class _Judge:
                         confidence="possible",
                         gpu=uuid,
                         evidence=sentences,
-                        next_step=warned[0].next_step,
+                        next_step=own[0].next_step,
                     )
                 )
 
 
-def _bug(evidence: Evidence, judging: _Judge) -> str | None:
+def _internal_bug(evidence: Evidence, builder: _ReportBuilder) -> str | None:
+    """Returns a description of the bug in stressgpu itself that the run showed, if any."""
     if evidence.ended and evidence.ended.how == "bug":
         return evidence.ended.detail
-    # Where something else went wrong, the plant may never have been reached.
-    excused = {fault.gpu for fault in judging.faults} | {short.gpu for short in evidence.shortfalls}
-    excused |= {warning.gpu for warning in evidence.warnings}
-    missed = [plant.plant for plant in evidence.plants if not plant.caught and plant.gpu not in excused]
-    return f"The checks missed a planted fault: {', '.join(missed)}." if missed else None
+    # On a GPU that had another problem, the work may have stopped before the fault was injected.
+    had_problems = {fault.gpu for fault in builder.faults} | {each.gpu for each in evidence.shortfalls}
+    had_problems |= {warning.gpu for warning in evidence.warnings}
+    missed = [each.plant for each in evidence.plants if not each.caught and each.gpu not in had_problems]
+    return f"The checks missed an injected fault: {', '.join(missed)}." if missed else None
 
 
 def build_report(evidence: Evidence) -> Report:
-    judging, started, cudnn = _Judge(evidence), evidence.started, _cudnn(evidence)
-    judging.warnings += _substitutions(evidence, cudnn)
-    gpus, host = [judging.gpu(gpu) for gpu in evidence.survey.gpus], judging.host()
+    started, text = evidence.started, evidence.text or TextFacts()
+    builder, cudnn = _ReportBuilder(evidence), _cudnn(evidence, text)
+    builder.warnings += _mixed_cudnn_warnings(evidence, cudnn)
+    gpus, host = [builder.gpu(gpu) for gpu in evidence.survey.gpus], builder.host()
     parts: list[GpuReport | HostReport] = [*gpus, host]
     if started.strict and all(part.verdict == "pass" for part in parts):
-        judging.hold_warnings_against(parts)
+        builder.apply_strict(parts)
     report = Report(
         format=started.format,
-        verdict=min((part.verdict for part in parts), key=list(EXIT_CODES).index),
+        verdict=_worst((*(part.verdict for part in parts), builder.diagnosis.text_verdict())),
         simulated=started.simulated,
         command=started.command,
         version=started.version,
@@ -223,32 +238,32 @@ def build_report(evidence: Evidence) -> Report:
         started=started.time,
         seconds=round(evidence.last_time - started.time, 2),
         system=started.system,
-        driver=evidence.survey.driver,
+        driver=evidence.survey.driver or text.versions.driver,
         cudnn=cudnn,
-        findings=judging.findings,
-        shortfalls=[*judging.early_end, *judging.shortfalls],
-        warnings=judging.warnings,
+        findings=builder.findings,
+        shortfalls=[*builder.early_end, *builder.shortfalls],
+        warnings=builder.warnings,
         gpus=gpus,
         host=host,
         faults=evidence.faults,
         cases=evidence.replays.cases(
-            list(dict.fromkeys(fault.case for fault in judging.faults if fault.case))
+            list(dict.fromkeys(fault.case for fault in builder.faults if fault.case))
         ),
         plants=[
-            InjectedFaultReport(plant.gpu, plant.plant, plant.caught, plant.detail)
-            for plant in evidence.plants
+            InjectedFaultReport(each.gpu, each.plant, each.caught, each.detail) for each in evidence.plants
         ],
-        bug=_bug(evidence, judging),
-        checks=judging.checks,
+        bug=_internal_bug(evidence, builder),
+        checks=builder.checks,
         experiments=[
             each for investigation in evidence.investigations.values() for each in investigation.experiments()
         ],
         arguments=list(started.arguments),
-        variables=evidence.variables,
+        variables=text.variables | evidence.variables,
+        facts=list_facts(text),
         target=evidence.replays.target,
         replays=evidence.replays.table(),
         reproducers=list(evidence.replays.reproducers.values()),
         timings=measurements(evidence.timed, [gpu.uuid for gpu in gpus]),
     )
     report.comparison = compared(report, evidence.earlier) if evidence.earlier else None
-    return with_text(report, evidence.text) if evidence.text is not None else report
+    return report

@@ -1,11 +1,11 @@
-"""What each Xid is about, by NVIDIA's Xid catalogue."""
+"""Groups Xids, the NVIDIA driver's error codes, by subject. The source is NVIDIA's Xid catalogue."""
 
 from typing import Literal
 
 Subject = Literal["clean-up", "program", "stall", "bus", "memory", "nvlink", "power-cable", "lost", "other"]
 
 _XIDS: dict[Subject, tuple[int, ...]] = {
-    "clean-up": (45,),  # as after any killed process
+    "clean-up": (45,),  # logged after any killed process
     "program": (11, 13, 25, 31, 43, 69),
     "stall": (8, 109),
     "bus": (32, 80, 167),
@@ -16,16 +16,16 @@ _XIDS: dict[Subject, tuple[int, ...]] = {
 }
 _SUBJECTS = {xid: subject for subject, xids in _XIDS.items() for xid in xids}
 
-# Those that are evidence enough against the hardware, each with its cause.
+# The Xids that show a hardware fault without other evidence, and the cause of each.
 HARDWARE_XIDS = {
     **dict.fromkeys((48, 64, 94, 95, 140, 171, 172), "gpu-memory-fault"),
     54: "power",
     74: "pcie",
     79: "gpu-lost",
 }
-# A sound GPU can report these when the one at the other end of an NVLink fails.
-ECHOES = (74, 94, 95)
-RECOVERY_ACTION = 154  # which says only what another Xid calls for
+# A healthy GPU can report these when the GPU at the other end of an NVLink fails.
+NVLINK_PEER_XIDS = (74, 94, 95)
+RECOVERY_ACTION_XID = 154  # only names the recovery action that another Xid needs
 
 
 def subject_of(xid: int | None) -> Subject:

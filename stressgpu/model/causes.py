@@ -1,4 +1,4 @@
-"""The causes that a finding can name, and whose side each is on."""
+"""The causes that a finding can name, and the side (software or hardware) of each."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ _CAUSES: dict[Side, tuple[str, ...]] = {
         "driver-state", "jit-cache", "fork-after-init", "cudnn-bug", "tensor-too-large", "application-bug",
         "watchdog-timeout",
     ),
-    # Each can bring on the symptoms of those after it.
+    # The order matters: each cause can produce the symptoms of the causes after it.
     "hardware": (
         "thermal", "power", "host-fault", "gpu-memory-fault", "pcie", "gpu-compute-fault", "gpu-lost",
     ),

@@ -1,4 +1,4 @@
-"""What a pasted text says. None, or nothing, means that it does not say."""
+"""The facts that were read from a text. A field is None or empty if the text does not give it."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ class _Facts(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Failure(_Facts, frozen=True, kw_only=True):
-    """A failing status of cuDNN or cuBLAS, a CUDA error under its runtime name, or one above the other."""
+    """An error status from cuDNN or cuBLAS, a CUDA error (by its runtime API name), or both."""
 
     status: str | None = None
     cuda_error: str | None = None
@@ -31,25 +31,25 @@ class MemoryReading(_Facts, frozen=True, kw_only=True):
 
 
 class Versions(_Facts, frozen=True, kw_only=True):
-    """CUDA's are numbers, as 12090 for 12.9."""
+    """The software versions in the text. CUDA versions are numbers, such as 12090 for 12.9."""
 
     driver: str | None = None
-    driver_cuda: int | None = None  # the newest that the driver runs
-    cuda: int | None = None  # what the program was built with, or else the one that is installed
+    driver_cuda: int | None = None  # the newest CUDA that the driver runs
+    cuda: int | None = None  # the CUDA that the program was built with, or else the installed one
     cudnn: str | None = None
-    cudnn_cuda: int | None = None  # what that cuDNN was built for
+    cudnn_cuda: int | None = None  # the CUDA that this cuDNN was built for
     other_cudnn: tuple[str, ...] = ()
     cudnn_wheels: tuple[str, ...] = ()
-    frameworks: dict[str, str] = {}  # by name. Empty where the version is not given
+    frameworks: dict[str, str] = {}  # versions by name; a version that is not given is empty
 
 
 class TextFacts(_Facts, frozen=True, kw_only=True):
-    source: str = "-"  # as it is typed at a shell, quotes and all
+    source: str = "-"  # the file name, quoted for a shell
     failures: tuple[Failure, ...] = ()  # in order of first appearance
-    messages: dict[str, str] = {}  # each kind of thing that a program printed, with its words
-    remarks: dict[str, str] = {}  # each kind of thing that the writer noticed, with their words
+    messages: dict[str, str] = {}  # what programs printed: the matched words, by kind of message
+    remarks: dict[str, str] = {}  # what the writer observed: the matched words, by kind of remark
     kernel_log: tuple[KernelMessage, ...] = ()
-    xids_mentioned: tuple[int, ...] = ()  # with no line of the kernel log to show for them
+    xids_mentioned: tuple[int, ...] = ()  # those whose kernel log line is not in the text
     operation: Literal["convolution", "3-D convolution", "RNN"] | None = None
     largest_tensor: tuple[int, ...] = ()
     cards: tuple[NamedGpu, ...] = ()
@@ -57,11 +57,11 @@ class TextFacts(_Facts, frozen=True, kw_only=True):
     windows: bool = False
     memory: tuple[MemoryReading, ...] = ()  # one for each GPU, from nvidia-smi
     memory_at_failure: MemoryReading | None = None
-    celsius: int | None = None  # the highest
+    celsius: int | None = None  # the highest temperature
     versions: Versions = Versions()
     variables: dict[str, str] = {}
     logged_calls: int = 0  # in a cuDNN log
-    replayable: bool = False  # a cuDNN log or PyTorch's account of a convolution gives `repro` the work
-    beyond_replay: str | None = None  # the failing call, if it is of a kind that `repro` cannot run
-    abridged: bool = False  # some lines that might have mattered were passed over
-    names: tuple[str, ...] = ()  # of users and hosts. Never shown: a bundle learns from them what to mask
+    replayable: bool = False  # `repro` can replay the text: a cuDNN log, or PyTorch's convolution details
+    beyond_replay: str | None = None  # the failing call, if `repro` cannot run that kind of call
+    abridged: bool = False  # some lines that may be relevant were skipped
+    names: tuple[str, ...] = ()  # user and host names, which are never shown; a bundle masks them

@@ -1,9 +1,9 @@
-"""How strongly each symptom and each observation points to each cause.
+"""Tables of how strongly each symptom and each hint in a text suggests each cause.
 
-The numbers are judgement, and not measured rates. They only put in order the causes that a text leaves open.
+The weights are estimates, and not measured rates. They only sort the causes that the text does not prove.
 """
 
-Weights = dict[str, float]
+Weights = dict[str, float]  # by cause
 
 MEMORY, MISMATCH, MISSING, ARCH = (
     "gpu-memory-exhausted",
@@ -28,29 +28,31 @@ _START_UP = {
     PROGRAM: 1,
 }
 _ANY_HARDWARE = {COMPUTE: 1, VRAM: 0.9, POWER: 0.7, HOST: 0.5, HEAT: 0.3, PCIE: 0.3}
-_ANYTHING = _ANY_HARDWARE | dict.fromkeys((MEMORY, MISMATCH, ARCH, STATE, LARGE, WATCHDOG), 0.8)
-_OFF_THE_BUS = {LOST: 6, POWER: 5, PCIE: 4, HEAT: 3.5, COMPUTE: 2}
-_WRONG = _ANY_HARDWARE | {CUDNN: 4, PROGRAM: 3, COMPUTE: 3, VRAM: 2.5, LARGE: 1, ARCH: 1}
+_ANY_CAUSE = _ANY_HARDWARE | dict.fromkeys((MEMORY, MISMATCH, ARCH, STATE, LARGE, WATCHDOG), 0.8)
+_LOST_GPU = {LOST: 6, POWER: 5, PCIE: 4, HEAT: 3.5, COMPUTE: 2}
+_WRONG_RESULTS = _ANY_HARDWARE | {CUDNN: 4, PROGRAM: 3, COMPUTE: 3, VRAM: 2.5, LARGE: 1, ARCH: 1}
 
-# What has been known to lie behind each way of failing.
+# The known causes of each symptom. Most keys are kinds of message or remark, which journals store.
 SYMPTOMS: dict[str, Weights] = {
     "start-up": _START_UP,
     "no-handle": _START_UP | {MISMATCH: 3.5, CACHE: 3, STATE: 2.6, DRIVER: 1.5},
-    "no-dnn": {cause: 0.7 * weight for cause, weight in _START_UP.items()},  # it only follows one of those
+    # This message only follows another start-up error, so it counts less.
+    "no-dnn": {cause: 0.7 * weight for cause, weight in _START_UP.items()},
     "allocation": {MEMORY: 6, PROGRAM: 2, MISMATCH: 1, STATE: 1},
-    "host-allocation": {MEMORY: 4, ARCH: 3.5, MISMATCH: 3, PROGRAM: 1.5},  # also a cuBLAS that will not start
+    # cuDNN also returns this status when cuBLAS cannot start.
+    "host-allocation": {MEMORY: 4, ARCH: 3.5, MISMATCH: 3, PROGRAM: 1.5},
     "out-of-memory": {MEMORY: 6, PROGRAM: 1, STATE: 1},
     "memory-tight": {MEMORY: 7},
-    "internal": _ANYTHING | {MEMORY: 5, CUDNN: 3, MISMATCH: 3, CACHE: 2.4, STATE: 2, PROGRAM: 2},
-    "execution": _ANYTHING | {MEMORY: 4, CUDNN: 3.6, PROGRAM: 3.4, ARCH: 3.2, MISMATCH: 3},
-    "mapping": _ANYTHING | {PROGRAM: 3, MEMORY: 3, CUDNN: 2.5, ARCH: 2, WATCHDOG: 2, MISMATCH: 2},
-    "unnamed-error": _ANYTHING | {PROGRAM: 2.2, MISMATCH: 2, MEMORY: 1.8, CUDNN: 1.5},
+    "internal": _ANY_CAUSE | {MEMORY: 5, CUDNN: 3, MISMATCH: 3, CACHE: 2.4, STATE: 2, PROGRAM: 2},
+    "execution": _ANY_CAUSE | {MEMORY: 4, CUDNN: 3.6, PROGRAM: 3.4, ARCH: 3.2, MISMATCH: 3},
+    "mapping": _ANY_CAUSE | {PROGRAM: 3, MEMORY: 3, CUDNN: 2.5, ARCH: 2, WATCHDOG: 2, MISMATCH: 2},
+    "unnamed-error": _ANY_CAUSE | {PROGRAM: 2.2, MISMATCH: 2, MEMORY: 1.8, CUDNN: 1.5},
     "bad-argument": {PROGRAM: 5, CUDNN: 2.5, MISMATCH: 2.5, LARGE: 1.5, ARCH: 1, FORK: 0.5},
     "not-supported": {LARGE: 4, PROGRAM: 3.5, CUDNN: 3, MEMORY: 2, MISMATCH: 1.5, ARCH: 1},
     "no-algorithm": {MEMORY: 5, MISMATCH: 4, ARCH: 2, CUDNN: 2, MISSING: 2, LARGE: 1.5, PROGRAM: 1},
-    "illegal-address": _ANYTHING | {PROGRAM: 5, CUDNN: 4, VRAM: 2.2, LARGE: 2, COMPUTE: 2},
-    "illegal-instruction": _ANYTHING | {COMPUTE: 4, VRAM: 2.5, CUDNN: 2.5, PROGRAM: 2, POWER: 1.5},
-    "launch-failed": _ANYTHING
+    "illegal-address": _ANY_CAUSE | {PROGRAM: 5, CUDNN: 4, VRAM: 2.2, LARGE: 2, COMPUTE: 2},
+    "illegal-instruction": _ANY_CAUSE | {COMPUTE: 4, VRAM: 2.5, CUDNN: 2.5, PROGRAM: 2, POWER: 1.5},
+    "launch-failed": _ANY_CAUSE
     | {COMPUTE: 3.2, PROGRAM: 3, STATE: 2.5, CUDNN: 2.4, POWER: 2, VRAM: 2, WATCHDOG: 2, LOST: 1},
     "timeout": _ANY_HARDWARE | {WATCHDOG: 6, COMPUTE: 2, PROGRAM: 1.5, STATE: 1},
     "display-reset": _ANY_HARDWARE | {WATCHDOG: 8, COMPUTE: 2, POWER: 1.5},
@@ -70,77 +72,78 @@ SYMPTOMS: dict[str, Weights] = {
     "segfault": {MISMATCH: 3.2, PROGRAM: 3, HOST: 2.5, CUDNN: 2, DRIVER: 1, STATE: 1, FORK: 0.5, MEMORY: 0.5},
     "corruption": {HOST: 5, PROGRAM: 3, MISMATCH: 2.5, STATE: 1.5},
     "internal-assert": {PROGRAM: 3, MISMATCH: 3, HOST: 2, MEMORY: 1.5, STATE: 1, LARGE: 0.5},
-    "wrong-results": _WRONG,
-    "not-a-number": _WRONG | {PROGRAM: 5, CUDNN: 2.5, COMPUTE: 2, VRAM: 1.5},
-    "stalls": _ANYTHING | {PROGRAM: 3, STATE: 2.6, PCIE: 2.5, POWER: 2, CUDNN: 1.5, LOST: 1, FORK: 1},
+    "wrong-results": _WRONG_RESULTS,
+    "not-a-number": _WRONG_RESULTS | {PROGRAM: 5, CUDNN: 2.5, COMPUTE: 2, VRAM: 1.5},
+    "stalls": _ANY_CAUSE | {PROGRAM: 3, STATE: 2.6, PCIE: 2.5, POWER: 2, CUDNN: 1.5, LOST: 1, FORK: 1},
     "slow-start": {ARCH: 5, CACHE: 2},
     "machine-restarts": {POWER: 9, HOST: 3.5, HEAT: 3, COMPUTE: 1},
     "machine-freezes": _ANY_HARDWARE | {POWER: 4.5, HOST: 4, COMPUTE: 3.5, HEAT: 2, PCIE: 2, STATE: 1.5},
-    "lost": _OFF_THE_BUS,
-    "gpu-vanishes": _OFF_THE_BUS | {STATE: 3},
+    "lost": _LOST_GPU,
+    "gpu-vanishes": _LOST_GPU | {STATE: 3},
     "smi-error": _ANY_HARDWARE | {STATE: 4, LOST: 4, COMPUTE: 3, HEAT: 2.5, POWER: 2.5},
     "power-cable": {POWER: 12},
     "hardware-slowdown": {POWER: 6, HEAT: 6},
     "ecc": {VRAM: 6},
     "link": {PCIE: 6, PROGRAM: 1},
     "contained": {PROGRAM: 5, PCIE: 4.5, VRAM: 4, COMPUTE: 2},
-    "told-lost": _OFF_THE_BUS,
+    "told-lost": _LOST_GPU,
     "told-ecc": {VRAM: 6},
     "told-link": {PCIE: 6, PROGRAM: 1},
     "told-driver-halves": {DRIVER: 9},
     "gpu-memory-test-fails": {VRAM: 12, COMPUTE: 2},
-    # The kernel log's.
+    # Symptoms from the kernel log.
     "init-failed": {STATE: 5, LOST: 4.5, PCIE: 3, POWER: 3, DRIVER: 2, COMPUTE: 2},
     "api-mismatch": {DRIVER: 9},
     "machine-check": {HOST: 10, POWER: 1},
     "pcie-error": {PCIE: 9, POWER: 1},
-    "xid-of-a-program": _ANY_HARDWARE | {PROGRAM: 5, CUDNN: 3, COMPUTE: 3, VRAM: 2.5},
-    "xid-of-a-stall": _ANY_HARDWARE | {WATCHDOG: 4.5, STATE: 3.5, COMPUTE: 3, PROGRAM: 2, POWER: 2},
-    "xid-of-the-firmware": _ANY_HARDWARE | {STATE: 5.5, COMPUTE: 4, POWER: 2, HEAT: 2, PCIE: 1.5},
-    "xid-of-the-bus": _ANY_HARDWARE | {PCIE: 6, HOST: 3.5, STATE: 2},
-    "xid-of-memory": {VRAM: 8},
+    "program-xid": _ANY_HARDWARE | {PROGRAM: 5, CUDNN: 3, COMPUTE: 3, VRAM: 2.5},
+    "stall-xid": _ANY_HARDWARE | {WATCHDOG: 4.5, STATE: 3.5, COMPUTE: 3, PROGRAM: 2, POWER: 2},
+    "firmware-xid": _ANY_HARDWARE | {STATE: 5.5, COMPUTE: 4, POWER: 2, HEAT: 2, PCIE: 1.5},
+    "bus-xid": _ANY_HARDWARE | {PCIE: 6, HOST: 3.5, STATE: 2},
+    "memory-xid": {VRAM: 8},
 }  # fmt: skip
-# The symptom for each subject that an Xid can have.
-XIDS = {
-    "program": "xid-of-a-program",
-    "stall": "xid-of-a-stall",
-    "bus": "xid-of-the-bus",
-    "memory": "xid-of-memory",
+SYMPTOMS_BY_XID_SUBJECT = {
+    "program": "program-xid",
+    "stall": "stall-xid",
+    "bus": "bus-xid",
+    "memory": "memory-xid",
     "nvlink": "link",
     "power-cable": "power-cable",
     "lost": "lost",
-    "other": "xid-of-the-firmware",
+    "other": "firmware-xid",
 }
 
-_REPEATS = {COMPUTE: -1.5, VRAM: -1, POWER: -1.5, HEAT: -1, HOST: -1.5, PCIE: -1}
-_NOT_THE_SET_UP: Weights = {MISMATCH: -2, MISSING: -2, ARCH: -2, DRIVER: -2}
-_THE_CARD: Weights = {COMPUTE: 6, VRAM: 5, PROGRAM: -3, CUDNN: -2}
+_REPEATABLE = {COMPUTE: -1.5, VRAM: -1, POWER: -1.5, HEAT: -1, HOST: -1.5, PCIE: -1}
+_NOT_THE_INSTALLATION: Weights = {MISMATCH: -2, MISSING: -2, ARCH: -2, DRIVER: -2}
+_FAULTY_GPU: Weights = {COMPUTE: 6, VRAM: 5, PROGRAM: -3, CUDNN: -2}
 
-# What each observation adds. One below STRONG only strengthens a cause that a symptom already allows.
-STRONG = 5
+# What each hint adds. A weight below STRONG_HINT counts only for a cause that a symptom already suggests.
+STRONG_HINT = 5
 HINTS: dict[str, Weights] = {
-    "intermittent": _NOT_THE_SET_UP | {COMPUTE: 1.5, VRAM: 1.2, HOST: 1.2, POWER: 1, HEAT: 0.5, CUDNN: 0.5},
-    "errors-vary": _NOT_THE_SET_UP | {COMPUTE: 4, VRAM: 3.5, HOST: 3, POWER: 2, PROGRAM: -1},
-    "repeatable": _REPEATS | {PROGRAM: 1, CUDNN: 1},
-    "one-shape": _REPEATS | _NOT_THE_SET_UP | {CUDNN: 5, LARGE: 1.5},
-    "smaller-works": _NOT_THE_SET_UP | {MEMORY: 3, LARGE: 3, CUDNN: 2, WATCHDOG: 1.5, POWER: 1},
+    "intermittent": _NOT_THE_INSTALLATION
+    | {COMPUTE: 1.5, VRAM: 1.2, HOST: 1.2, POWER: 1, HEAT: 0.5, CUDNN: 0.5},
+    "errors-vary": _NOT_THE_INSTALLATION | {COMPUTE: 4, VRAM: 3.5, HOST: 3, POWER: 2, PROGRAM: -1},
+    "repeatable": _REPEATABLE | {PROGRAM: 1, CUDNN: 1},
+    "one-shape": _REPEATABLE | _NOT_THE_INSTALLATION | {CUDNN: 5, LARGE: 1.5},
+    "smaller-works": _NOT_THE_INSTALLATION | {MEMORY: 3, LARGE: 3, CUDNN: 2, WATCHDOG: 1.5, POWER: 1},
     "over-int32": {LARGE: 6},
     "elsewhere-too": dict.fromkeys(_ANY_HARDWARE, -6.0) | {STATE: -2, CUDNN: 2, PROGRAM: 1.5, LARGE: 1},
-    "one-card": _THE_CARD | {COMPUTE: 4.5, VRAM: 4, ARCH: 2, PCIE: 2, POWER: 1},
-    "follows-the-card": _THE_CARD | {COMPUTE: 9, VRAM: 8},
+    "one-card": _FAULTY_GPU | {COMPUTE: 4.5, VRAM: 4, ARCH: 2, PCIE: 2, POWER: 1},
+    "follows-the-card": _FAULTY_GPU | {COMPUTE: 9, VRAM: 8},
     "not-the-card": {PCIE: 4, POWER: 3.5, HOST: 3, COMPUTE: -6, VRAM: -6},
     "one-machine": {PROGRAM: -2.5, MISMATCH: 1, ARCH: 1, COMPUTE: 1.5, VRAM: 1.5, HOST: 1.5, POWER: 1},
     "many-gpus": {POWER: 3, PCIE: 3, PROGRAM: 1},
-    "other-version-works": _REPEATS | {CUDNN: 5, MISMATCH: 2, ARCH: 1},
+    "other-version-works": _REPEATABLE | {CUDNN: 5, MISMATCH: 2, ARCH: 1},
     "other-driver-works": {STATE: 7, DRIVER: 6},
     "fast-ram": {HOST: 2.5},
     "under-load": {POWER: 2, HEAT: 2, COMPUTE: 1},
     "without-cudnn": {CUDNN: 5, MISMATCH: 1.5, MEMORY: 1, PROGRAM: -1.5},
     "one-precision": {CUDNN: 3.5, ARCH: 1},
     "other-work-runs": {MISMATCH: 2, PROGRAM: 1, CUDNN: 0.5, DRIVER: -2, STATE: -2, NO_GPU: -3},
-    "other-work-fails": _THE_CARD | {POWER: 3},
+    "other-work-fails": _FAULTY_GPU | {POWER: 3},
     "host-unsound": {HOST: 7},
-    "reboot-cures": _NOT_THE_SET_UP | {STATE: 5, MEMORY: 1, LOST: 1, PROGRAM: -2, CUDNN: -1, NO_GPU: -2},
+    "reboot-cures": _NOT_THE_INSTALLATION
+    | {STATE: 5, MEMORY: 1, LOST: 1, PROGRAM: -2, CUDNN: -1, NO_GPU: -2},
     "gpu-stays-dead": {LOST: 3, COMPUTE: 2.5, POWER: 2, PCIE: 1.5, STATE: 1, PROGRAM: -2},
     "smi-normal": {STATE: 1, LOST: -4, NO_GPU: -2},
     "suspended": {STATE: 7},

@@ -1,26 +1,27 @@
-"""A text's facts, as the report shows them."""
+"""Lists a text's facts as the name and value pairs that the report shows."""
 
 from collections.abc import Iterable
 
+from stressgpu.diagnose.error_text.remark_descriptions import describe_remark
 from stressgpu.diagnose.installation_checks.helpers import cuda_name, size
 from stressgpu.model.report import Fact
 from stressgpu.model.text_facts import MemoryReading, NamedGpu, TextFacts
 
 
-def _card(card: NamedGpu) -> str:
-    known = card.capability
-    return card.name + (f" (compute capability {known // 10}.{known % 10})" if known else "")
+def _describe_gpu(gpu: NamedGpu) -> str:
+    capability = gpu.capability
+    return gpu.name + (f" (compute capability {capability // 10}.{capability % 10})" if capability else "")
 
 
-def _memory(reading: MemoryReading) -> str:
+def _describe_memory(reading: MemoryReading) -> str:
     return f"{size(reading.free_bytes)} of {size(reading.total_bytes)}"
 
 
-def _cuda(number: int | None) -> str | None:
+def _cuda_version(number: int | None) -> str | None:
     return cuda_name(number).removeprefix("CUDA ") if number else None
 
 
-def listing(facts: TextFacts) -> list[Fact]:
+def list_facts(facts: TextFacts) -> list[Fact]:
     failures, versions, at_failure = facts.failures, facts.versions, facts.memory_at_failure
     xids = (*(message.xid for message in facts.kernel_log), *facts.xids_mentioned)
     values: dict[str, Iterable[object]] = {
@@ -30,16 +31,17 @@ def listing(facts: TextFacts) -> list[Fact]:
         "Xid": xids,
         "kernel log": (message.kind for message in facts.kernel_log if message.kind != "xid"),
         "message": facts.messages.values(),
-        "noticed": facts.remarks.values(),
+        # The matched words are shown too, so that the user can see when a remark was misread.
+        "noticed": (f'{describe_remark(kind)} ("{words}")' for kind, words in facts.remarks.items()),
         "operation": [facts.operation],
         "largest tensor": ["x".join(map(str, facts.largest_tensor))],
-        "GPU": map(_card, facts.cards),
-        "free memory": map(_memory, [at_failure] if at_failure else facts.memory),
+        "GPU": map(_describe_gpu, facts.cards),
+        "free memory": map(_describe_memory, [at_failure] if at_failure else facts.memory),
         "temperature": [facts.celsius and f"{facts.celsius} C"],
         "CPU": [facts.cpu],
         "driver": [versions.driver],
-        "driver's CUDA": [_cuda(versions.driver_cuda)],
-        "CUDA": [_cuda(versions.cuda)],
+        "driver's CUDA": [_cuda_version(versions.driver_cuda)],
+        "CUDA": [_cuda_version(versions.cuda)],
         "cuDNN": (versions.cudnn, *versions.other_cudnn),
         "framework": (f"{name} {version}".strip() for name, version in versions.frameworks.items()),
         "variable": (f"{name}={value}" for name, value in facts.variables.items()),

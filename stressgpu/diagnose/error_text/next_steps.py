@@ -1,6 +1,6 @@
-"""For each cause that a text can point to, the command that would settle it."""
+"""The next step for each cause that a text can suggest: a fix, or a command that confirms the cause."""
 
-from stressgpu.diagnose.error_text import to_faults
+from stressgpu.diagnose.error_text.to_faults import symptom_of
 from stressgpu.diagnose.rules.hardware import NVLINK_STEP
 from stressgpu.diagnose.rules.installation import (
     RESTART_THE_DRIVER,
@@ -8,70 +8,78 @@ from stressgpu.diagnose.rules.installation import (
     START_BY_SPAWNING,
     TRY_THE_CPU,
 )
+from stressgpu.diagnose.xids import subject_of
 from stressgpu.model.text_facts import TextFacts
 
-_LOG_IT = (
-    "run your program with `CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=cudnn.log` (before cuDNN 9, "
-    "`CUDNN_LOGINFO_DBG=1` for the first), and then `stressgpu repro cudnn.log`"
+REPLAYABLE_OPERATIONS = "plain convolutions, RNNs and dropout"
+_HOW_TO_LOG = (
+    "To replay the failure, run your program with `CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=cudnn.log`, and "
+    "then run `stressgpu repro cudnn.log`. Before cuDNN 9, also set `CUDNN_LOGINFO_DBG=1`."
 )
+_IF_IT_FAILS = "If the test fails, send its report to the seller."
 _STEPS = {
     "gpu-memory-exhausted": (
-        "Watch `nvidia-smi` as it fails, and leave cuDNN 1 GiB: TensorFlow and JAX take nearly all unless "
-        "TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false. "
-        "`{repro} --under memory-held` shows the error that this gives."
+        "Watch `nvidia-smi` while the program fails, and leave 1 GiB free for cuDNN. TensorFlow and JAX "
+        "reserve most GPU memory unless you set TF_FORCE_GPU_ALLOW_GROWTH=true or "
+        "XLA_PYTHON_CLIENT_PREALLOCATE=false. To see which error full memory causes, run "
+        "`{repro} --under memory-held`."
     ),
-    "library-mismatch": "`stressgpu doctor --cudnn ENVIRONMENT` shows which copies really load there.",
+    "library-mismatch": (
+        "Run `stressgpu doctor --cudnn ENVIRONMENT` to see which libraries your program's environment loads."
+    ),
     "library-missing": (
-        "Install the library in the version that the framework asks for, or put its folder on the loader's "
-        "path. `stressgpu doctor --cudnn ENVIRONMENT` lists the copies in reach."
+        "Install the version of the library that the framework asks for, or add its folder to the library "
+        "search path. `stressgpu doctor --cudnn ENVIRONMENT` lists the installations that it can find."
     ),
     "arch-unsupported": (
-        "`stressgpu doctor --cudnn ENVIRONMENT` compares the GPU with that cuDNN, and "
-        "`{repro} --under no-kernel-image` shows the error that this gives."
+        "Run `stressgpu doctor --cudnn ENVIRONMENT` to check that your program's cuDNN supports the GPU. "
+        "To see which error a missing kernel causes, run `{repro} --under no-kernel-image`."
     ),
     "driver-mismatch": (
         "Upgrade the driver, or use a build for an older CUDA. `stressgpu doctor` compares the versions."
     ),
-    "driver-state": f"Run `stressgpu doctor` while it is failing. {RESTART_THE_DRIVER}",
-    "jit-cache": "Try with `CUDA_CACHE_PATH=$(mktemp -d)`, or run `{repro} --under clean,cold-cache`.",
-    "fork-after-init": f"{START_BY_SPAWNING} `{{repro}} --under fork` shows the error that this gives.",
-    "cudnn-bug": "Try another cuDNN. {prove}",
-    "tensor-too-large": SPLIT_THE_TENSOR,
-    "application-bug": f"{TRY_THE_CPU} `compute-sanitizer` names a kernel that strays.",
-    "watchdog-timeout": (
-        "Try a GPU with no display, or a smaller batch; on Windows, raise TdrDelay. "
-        "`stressgpu doctor` says whether a watchdog applies."
+    "driver-state": f"Run `stressgpu doctor` while the problem is present. {RESTART_THE_DRIVER}",
+    "jit-cache": (
+        "Run your program with `CUDA_CACHE_PATH=$(mktemp -d)`, or run `{repro} --under clean,cold-cache`."
     ),
-    "thermal": "Check the fans and airflow. `stressgpu burn --workloads conv,gemm` watches for slowdowns.",
+    "fork-after-init": (
+        f"{START_BY_SPAWNING} To see which error a fork causes, run `{{repro}} --under fork`."
+    ),
+    "cudnn-bug": "Try another version of cuDNN. {how_to_replay}",
+    "tensor-too-large": SPLIT_THE_TENSOR,
+    "application-bug": f"{TRY_THE_CPU} `compute-sanitizer` finds kernels that access memory out of bounds.",
+    "watchdog-timeout": (
+        "Try a GPU with no display, or a smaller batch. On Windows, increase TdrDelay. "
+        "`stressgpu doctor` shows whether the GPU has a watchdog."
+    ),
+    "thermal": (
+        "Check the fans and airflow. Run `stressgpu burn --workloads conv,gemm` to test for overheating."
+    ),
     "power": (
-        "Give each of the card's power sockets its own cable. `stressgpu burn --workloads pulse,gemm` "
-        "strains the supply: run it again after lowering the limit with `sudo nvidia-smi -pl WATTS`."
+        "Use a separate cable for each of the GPU's power sockets. Test the power supply with "
+        "`stressgpu burn --workloads pulse,gemm`. Then lower the power limit with "
+        "`sudo nvidia-smi -pl WATTS`, and test again."
     ),
     "host-fault": (
         "Undo any CPU or RAM overclock (XMP and EXPO too), update the BIOS, and run "
         "`stressgpu burn --workloads host`."
     ),
-    "gpu-memory-fault": (
-        "Run `stressgpu burn --workloads memory` at stock clocks. If it fails, send its report to the seller."
-    ),
-    "pcie": "Reseat the card, with no riser, and run `stressgpu burn --workloads pcie`.",
-    "gpu-compute-fault": (
-        "Run `stressgpu burn --workloads cores,gemm,conv` at stock clocks. If it fails, send its report to "
-        "the seller."
-    ),
+    "gpu-memory-fault": f"Run `stressgpu burn --workloads memory` at default clocks. {_IF_IT_FAILS}",
+    "pcie": "Reseat the GPU in its slot, with no riser, and run `stressgpu burn --workloads pcie`.",
+    "gpu-compute-fault": f"Run `stressgpu burn --workloads cores,gemm,conv` at default clocks. {_IF_IT_FAILS}",
     "gpu-lost": (
-        "Run `sudo nvidia-bug-report.sh`, then switch the machine off and check the card's seating, power "
-        "cables and cooling. `stressgpu burn` then tries heat, power and the link in turn."
+        "Run `sudo nvidia-bug-report.sh`. Then switch the machine off, and check the GPU's slot, power "
+        "cables and cooling. After that, run `stressgpu burn` to test the cooling, power supply and link."
     ),
     "no-gpu": (
-        "`stressgpu doctor` says whether the card, the driver or its kernel module is missing. "
-        "Start a container with `--gpus all`."
+        "Run `stressgpu doctor` to see whether the GPU, the driver or its kernel module is missing. "
+        "If you use a container, start it with `--gpus all`."
     ),
 }  # fmt: skip
 
 
-def replay(facts: TextFacts) -> str:
-    """The command that runs the text's own work again, or else the recipe that is most like it."""
+def _repro_command(facts: TextFacts) -> str:
+    """Returns the command that replays the calls in the text, or else runs the most similar recipe."""
     if facts.replayable:
         return f"stressgpu repro {'FILE' if facts.source == '-' else facts.source}"
     calls = " ".join(failure.call or "" for failure in facts.failures).split()
@@ -80,9 +88,8 @@ def replay(facts: TextFacts) -> str:
     elif facts.operation == "RNN":
         recipe = "awd-lstm" if "intermittent" in facts.remarks else "lstm-dropout"
     else:
-        recipe = {"3-D convolution": "conv3d", "convolution": "relaunch"}.get(
-            facts.operation or "", "create-handle"
-        )
+        recipes = {"3-D convolution": "conv3d", "convolution": "relaunch"}
+        recipe = recipes.get(facts.operation or "", "create-handle")
     return f"stressgpu repro {recipe}"
 
 
@@ -90,14 +97,21 @@ def how_to_replay(facts: TextFacts) -> str:
     if facts.beyond_replay:
         return f"`stressgpu repro` cannot replay {facts.beyond_replay}."
     if not facts.replayable:
-        return f"To replay the failure, {_LOG_IT}."
+        return _HOW_TO_LOG
     return (
-        f"`{replay(facts)}` runs its plain convolutions, RNNs and dropout again, checks them, and lists "
-        "what it leaves out. Add `--cudnn ENVIRONMENT` to use your program's cuDNN."
+        f"`{_repro_command(facts)}` replays and checks the {REPLAYABLE_OPERATIONS} in the text, and lists "
+        "the calls that it skips. Add `--cudnn ENVIRONMENT` to use your program's cuDNN."
     )
 
 
+def _is_about_nvlink(facts: TextFacts) -> bool:
+    xids = (*facts.xids_mentioned, *(message.xid for message in facts.kernel_log))
+    symptoms = set(map(symptom_of, facts.failures))
+    is_mentioned = "nvlink" in map(subject_of, xids) or "told-link" in facts.remarks
+    return is_mentioned or bool(symptoms & {"link", "contained"})
+
+
 def step_for(cause: str, facts: TextFacts) -> str:
-    if cause == "pcie" and to_faults.is_of_nvlink(facts):
+    if cause == "pcie" and _is_about_nvlink(facts):
         return NVLINK_STEP
-    return _STEPS[cause].format(repro=replay(facts), prove=how_to_replay(facts))
+    return _STEPS[cause].format(repro=_repro_command(facts), how_to_replay=how_to_replay(facts))

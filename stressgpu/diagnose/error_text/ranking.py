@@ -1,31 +1,34 @@
-"""Puts the causes in order: first those with positive evidence, then those that the text leaves open."""
+"""Ranks the causes of a text's failure: first those with positive evidence, then the possible ones."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from stressgpu.diagnose.error_text import possible_causes
-from stressgpu.diagnose.error_text.cause_weights import STRONG
+from stressgpu.diagnose.error_text.cause_weights import STRONG_HINT
 from stressgpu.diagnose.error_text.next_steps import how_to_replay, step_for
-from stressgpu.diagnose.error_text.possible_causes import Lead
-from stressgpu.diagnose.error_text.proven_causes import proofs
-from stressgpu.diagnose.error_text.version_conflicts import conflicts
+from stressgpu.diagnose.error_text.possible_causes import Clue, hint_clues, symptom_clues
+from stressgpu.diagnose.error_text.proven_causes import proven_causes
+from stressgpu.diagnose.error_text.version_conflicts import version_conflicts
+from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.explanation import Explanation
 from stressgpu.diagnose.xids import HARDWARE_XIDS
 from stressgpu.model.causes import SIDES, Confidence
 from stressgpu.model.report import Finding
 from stressgpu.model.text_facts import TextFacts
 
-_MOST_OPEN, _MOST_BESIDE_A_PROOF, _MOST_SENTENCES = 4, 2, 5
-_LEAST_WEIGHT = 1.5
-# One failure often shows in several ways, so only its most telling symptom counts in full.
-_FURTHER_SYMPTOMS = 0.3
-# A fault that comes and goes can produce any one message.
-_ERRATIC = {"intermittent", "errors-vary", "one-card", "follows-the-card"}
-_RETOLD = {"told-lost", "told-ecc", "told-link"}
+_MAX_POSSIBLE_CAUSES, _MAX_POSSIBLE_CAUSES_AFTER_A_PROVEN_ONE, _MAX_SENTENCES = 4, 2, 5
+_MIN_WEIGHT = 1.5
+# One failure often has several symptoms, so only the strongest symptom for a cause counts in full.
+_OTHER_SYMPTOMS_FACTOR = 0.3
+# An intermittent or hardware fault can produce any message, so after these remarks no cause is certain.
+_REMARKS_THAT_PREVENT_CERTAINTY = {
+    "intermittent", "errors-vary", "one-card", "follows-the-card", "told-lost", "told-ecc", "told-link",
+}  # fmt: skip
 
 
 @dataclass
-class _Suspect:
+class _Candidate:
+    """One cause, with all that the text shows for it."""
+
     cause: str
     weight: float
     sentences: list[str]
@@ -37,54 +40,68 @@ class _Suspect:
 
     @property
     def rank(self) -> tuple[bool, bool, bool, bool, float]:
-        """A broken card can cause any other fault, and a broken set-up can hide a GPU."""
-        proved = bool(self.proofs)
-        side = SIDES[self.cause] if proved else None
-        return proved, side == "hardware", side == "software", self.is_certain, self.weight
+        """Higher is first. A faulty GPU can cause any other fault, and a bad installation can hide a GPU."""
+        is_proven = bool(self.proofs)
+        side = SIDES[self.cause] if is_proven else None
+        return is_proven, side == "hardware", side == "software", self.is_certain, self.weight
 
 
-def _weigh(cause: str, symptoms: Sequence[Lead], hints: Sequence[Lead]) -> _Suspect:
-    def behind(found: Sequence[Lead]) -> list[Lead]:
-        return sorted(
-            (lead for lead in found if cause in lead.weights), key=lambda lead: -lead.weights[cause]
-        )
+def _weigh(cause: str, symptoms: Sequence[Clue], hints: Sequence[Clue]) -> _Candidate:
+    def strongest_first(clues: Sequence[Clue]) -> list[Clue]:
+        relevant = (clue for clue in clues if cause in clue.weights)
+        return sorted(relevant, key=lambda clue: -clue.weights[cause])
 
-    shown = behind(symptoms)
-    hinted = [lead for lead in behind(hints) if shown or lead.weights[cause] >= STRONG]
-    weight = sum(lead.weights[cause] * (_FURTHER_SYMPTOMS if at else 1) for at, lead in enumerate(shown))
-    weight += sum(lead.weights[cause] for lead in hinted)
-    sentences = [lead.sentence for lead in (*shown[:2], *hinted) if lead.weights[cause] > 0]
-    return _Suspect(cause, round(weight, 3), sentences)
+    symptoms = strongest_first(symptoms)
+    hints = [clue for clue in strongest_first(hints) if symptoms or clue.weights[cause] >= STRONG_HINT]
+    weight = sum(
+        clue.weights[cause] * (_OTHER_SYMPTOMS_FACTOR if index else 1) for index, clue in enumerate(symptoms)
+    )
+    weight += sum(clue.weights[cause] for clue in hints)
+    sentences = [clue.sentence for clue in (*symptoms[:2], *hints) if clue.weights[cause] > 0]
+    return _Candidate(cause, round(weight, 3), sentences)
 
 
-def _finding(suspect: _Suspect, unrivalled: bool, facts: TextFacts) -> Finding:
-    shown = sorted(suspect.proofs, key=lambda proof: proof.confidence != "certain")
-    sentences = [sentence for proof in shown for sentence in proof.evidence]
-    confidence: Confidence = "certain" if suspect.is_certain and unrivalled else "likely"
+def _ranked_candidates(facts: TextFacts, evidence: Evidence) -> list[_Candidate]:
+    """Returns every cause, best first. Empty if the text shows no failure."""
+    symptoms = symptom_clues(facts)
+    conflicts = list(version_conflicts(facts, symptoms))
+    proofs = [*proven_causes(facts, evidence), *(each for each in conflicts if isinstance(each, Explanation))]
+    if not (symptoms or proofs):
+        return []
+    hints = [*hint_clues(facts), *(each for each in conflicts if isinstance(each, Clue))]
+    candidates = {cause: _weigh(cause, list(symptoms.values()), hints) for cause in SIDES}
+    for proof in proofs:
+        candidates[proof.cause].proofs.append(proof)
+    return sorted(candidates.values(), key=lambda candidate: candidate.rank, reverse=True)
+
+
+def _finding(candidate: _Candidate, may_be_certain: bool, facts: TextFacts) -> Finding:
+    proofs = sorted(candidate.proofs, key=lambda proof: proof.confidence != "certain")
+    sentences = [sentence for proof in proofs for sentence in proof.evidence]
+    confidence: Confidence = "certain" if candidate.is_certain and may_be_certain else "likely"
     return Finding(
-        cause=suspect.cause,
-        side=SIDES[suspect.cause],
-        confidence=confidence if shown else "possible",
+        cause=candidate.cause,
+        side=SIDES[candidate.cause],
+        confidence=confidence if proofs else "possible",
         gpu=None,
-        evidence=list(dict.fromkeys((*sentences, *suspect.sentences)))[:_MOST_SENTENCES],
-        next_step=shown[0].next_step if shown else step_for(suspect.cause, facts),
+        evidence=list(dict.fromkeys((*sentences, *candidate.sentences)))[:_MAX_SENTENCES],
+        next_step=proofs[0].next_step if proofs else step_for(candidate.cause, facts),
     )
 
 
-def _say_once(found: Sequence[Finding]) -> None:
-    """Every open cause rests on the same failure, so each keeps only what is its own."""
-    for finding in found[1:]:
+def _remove_repeated_evidence(findings: Sequence[Finding]) -> None:
+    """Removes from each possible cause the sentences that the first finding already shows."""
+    for finding in findings[1:]:
         if finding.confidence == "possible":
-            own = [sentence for sentence in finding.evidence if sentence not in found[0].evidence]
-            finding.evidence = own or ["The same failure is known to come from this too."]
+            finding.evidence = [each for each in finding.evidence if each not in findings[0].evidence]
 
 
-def _cannot_tell(facts: TextFacts) -> Finding:
-    sentence = "The text cannot tell which cause it is: sound and faulty machines both fail in this way."
-    step = "Run `stressgpu doctor` where it failed, which checks the set-up in seconds. "
+def _unexplained(facts: TextFacts) -> Finding:
+    sentence = "The text does not show the cause: this failure occurs on both healthy and faulty hardware."
+    step = "Run `stressgpu doctor` on the machine that failed, to check the installation in seconds. "
     if facts.replayable or facts.failures:
         step += f"{how_to_replay(facts)} "
-    step += "`stressgpu burn` tests the hardware."
+    step += "To test the hardware, run `stressgpu burn`."
     return Finding(
         cause="unexplained",
         side="unknown",
@@ -95,22 +112,30 @@ def _cannot_tell(facts: TextFacts) -> Finding:
     )
 
 
-def findings(facts: TextFacts) -> list[Finding]:
-    symptoms = possible_causes.symptoms(facts)
-    clashes = list(conflicts(facts, symptoms))
-    proved = [*proofs(facts), *(each for each in clashes if isinstance(each, Explanation))]
-    if not (symptoms or proved):
+def text_findings(evidence: Evidence, measured_causes: Collection[str]) -> list[Finding]:
+    """Returns the findings for the run's text, most likely first. Empty if no text shows a failure.
+
+    `measured_causes` are those for which the run's own faults and telemetry give positive evidence.
+    """
+    if (facts := evidence.text) is None or not (ranked := _ranked_candidates(facts, evidence)):
         return []
-    hints = [*possible_causes.hints(facts), *(each for each in clashes if isinstance(each, Lead))]
-    suspects = {cause: _weigh(cause, list(symptoms.values()), hints) for cause in SIDES}
-    for proof in proved:
-        suspects[proof.cause].proofs.append(proof)
-    ranked = sorted(suspects.values(), key=lambda suspect: suspect.rank, reverse=True)
-    shown = [suspect for suspect in ranked if suspect.proofs]
-    left_open = [suspect for suspect in ranked if not suspect.proofs and suspect.weight >= _LEAST_WEIGHT]
-    doubted = (_ERRATIC | _RETOLD) & set(facts.remarks) or HARDWARE_XIDS.keys() & facts.xids_mentioned
-    unrivalled = len(shown) == 1 and not doubted
-    room = _MOST_OPEN if not shown else 0 if unrivalled and shown[0].is_certain else _MOST_BESIDE_A_PROOF
-    found = [_finding(suspect, unrivalled, facts) for suspect in (*shown, *left_open[:room])]
-    _say_once(found)
-    return found if shown else [*found, _cannot_tell(facts)]
+    proven = [each for each in ranked if each.proofs]
+    possible = [each for each in ranked if not each.proofs and each.weight >= _MIN_WEIGHT]
+    # Faulty hardware can cause any failure. Another measured cause counts only if the text suggests it most.
+    is_explained = bool(proven) or any(
+        SIDES.get(cause) == "hardware" or (possible and cause == possible[0].cause)
+        for cause in measured_causes
+    )
+    is_doubtful = _REMARKS_THAT_PREVENT_CERTAINTY & set(facts.remarks) or (
+        HARDWARE_XIDS.keys() & facts.xids_mentioned
+    )
+    may_be_certain = len(proven) == 1 and set(measured_causes) <= {proven[0].cause} and not is_doubtful
+    if may_be_certain and proven[0].is_certain:
+        limit = 0
+    else:
+        limit = _MAX_POSSIBLE_CAUSES_AFTER_A_PROVEN_ONE if is_explained else _MAX_POSSIBLE_CAUSES
+    # A measured cause always gets the text's evidence for it, however low the text ranks it.
+    possible = [each for index, each in enumerate(possible) if index < limit or each.cause in measured_causes]
+    findings = [_finding(candidate, may_be_certain, facts) for candidate in (*proven, *possible)]
+    _remove_repeated_evidence([each for each in findings if each.cause not in measured_causes])
+    return findings if is_explained else [*findings, _unexplained(facts)]

@@ -1,13 +1,17 @@
-"""Faults that name a broken part by themselves: the card's own reports, and tests that use no library."""
+"""Rules for faults that show faulty hardware without experiments.
+
+These are errors that the GPU itself reports, and wrong results in tests that use no library.
+"""
 
 from dataclasses import replace
 
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.explanation import Explanation, hardware
-from stressgpu.diagnose.xids import ECHOES, HARDWARE_XIDS
+from stressgpu.diagnose.telemetry import GpuTelemetry
+from stressgpu.diagnose.xids import HARDWARE_XIDS, NVLINK_PEER_XIDS
 from stressgpu.model.faults import Fault, Mismatch
 
-_BY_TOPIC = {
+_CAUSES_BY_TOPIC = {
     **{f"xid-{xid}": cause for xid, cause in HARDWARE_XIDS.items()},
     **dict.fromkeys(("ecc", "remap-failed", "remap-pending", "sram-failed"), "gpu-memory-fault"),
     "lost": "gpu-lost",
@@ -15,66 +19,71 @@ _BY_TOPIC = {
     "power-brake": "power",
 }
 NVLINK_STEP = (
-    "The link in question is NVLink. `nvidia-smi nvlink -e` counts its errors. Reseat any NVLink bridge, or "
-    "check the fabric manager's log, and run `stressgpu burn --workloads pcie`, which copies between GPUs."
+    "The affected link is NVLink. `nvidia-smi nvlink -e` shows its error counts. "
+    "Reseat any NVLink bridge, or check the fabric manager's log. "
+    "Then run `stressgpu burn --workloads pcie`, which copies data between GPUs."
 )
-_RETURN_THE_CARD = "No reset mends this, and NVIDIA counts it as a ground for replacement. Tell the seller."
-_STEPS = {"xid-74": NVLINK_STEP, "remap-failed": _RETURN_THE_CARD, "sram-failed": _RETURN_THE_CARD}
-_ECHO = "A sound GPU can report that Xid when another, joined to it by NVLink, fails."
-_NO_LIBRARY = "That test is stressgpu's own, and uses neither cuDNN nor cuBLAS."
-_MOST_BITS_OF_DECAY = 2
-_MOST_WORDS_OF_DECAY = 256  # all that the histogram covers
+_REPLACE_THE_GPU = (
+    "A reset does not fix this. NVIDIA accepts it as a reason for replacement: contact the seller."
+)
+_STEPS = {"xid-74": NVLINK_STEP, "remap-failed": _REPLACE_THE_GPU, "sram-failed": _REPLACE_THE_GPU}
+_PEER_MAY_HAVE_FAILED = "A healthy GPU can also report this Xid when a GPU connected to it by NVLink fails."
+_NO_LIBRARY = "This test uses only stressgpu's own kernels, and neither cuDNN nor cuBLAS."
+_MAX_DECAYED_BITS_PER_WORD = 2
+_MAX_DECAYED_WORDS = 256  # the bit histogram covers no more words than this
 
 
-def _reported(fault: Fault, evidence: Evidence) -> Explanation | None:
-    card = evidence.cards.get(fault.gpu or "")
-    if card is None:
-        return None
-    peak = card.summary().peak_celsius
+def telemetry_cause(topic: str | None, telemetry: GpuTelemetry | None = None) -> Explanation | None:
+    """Returns the cause that an error reported by a GPU or its driver shows, if any."""
+    peak = telemetry.summary().peak_celsius if telemetry else None
     heat = () if peak is None else (f"The GPU reached {peak} C.",)
-    if fault.topic == "hardware-slowdown":  # which the card raises for heat and for power alike
-        return hardware("thermal" if card.ran_hot else "power", False, *heat)
-    if (cause := _BY_TOPIC.get(fault.topic or "")) is None:
+    if telemetry and topic == "hardware-slowdown":  # the GPU sets this flag for both heat and power
+        return hardware("thermal" if telemetry.ran_hot else "power", False, *heat)
+    if (cause := _CAUSES_BY_TOPIC.get(topic or "")) is None:
         return None
-    if fault.topic in {f"xid-{xid}" for xid in ECHOES}:
-        found = hardware(cause, False, _ECHO)
+    if topic in {f"xid-{xid}" for xid in NVLINK_PEER_XIDS}:
+        found = hardware(cause, False, _PEER_MAY_HAVE_FAILED)
     else:
         found = hardware(cause, True, *(heat if cause in ("thermal", "gpu-lost") else ()))
-    return replace(found, next_step=_STEPS.get(fault.topic or "", found.next_step))
+    return replace(found, next_step=_STEPS.get(topic or "", found.next_step))
 
 
 def _is_decay(wrong: Mismatch) -> bool:
-    """A library's stray write could also alter memory that was left alone, but it would change many bits."""
+    """Returns whether only a few bits changed. A library's out-of-bounds write would change many."""
     flipped = sum((wrong.bit_histogram or {}).values())
-    return wrong.wrong <= _MOST_WORDS_OF_DECAY and 0 < flipped <= _MOST_BITS_OF_DECAY * wrong.wrong
+    return wrong.wrong <= _MAX_DECAYED_WORDS and 0 < flipped <= _MAX_DECAYED_BITS_PER_WORD * wrong.wrong
 
 
 def _is_the_same_on_every_gpu(fault: Fault, evidence: Evidence) -> bool:
-    """Two cards do not break in the same place."""
+    """Returns whether all GPUs are wrong in the same place, which faulty hardware would not cause."""
 
     def place(seen: Fault) -> object:
         wrong = seen.mismatch
         return wrong and (wrong.check, wrong.sm, wrong.offset, wrong.xor)
 
-    alike = {seen.gpu for seen in evidence.distinct_faults if place(seen) == place(fault)}
-    return len(alike) > 1 and alike >= set(evidence.cards)
+    affected = {seen.gpu for seen in evidence.distinct_faults if place(seen) == place(fault)}
+    return len(affected) > 1 and affected >= set(evidence.cards)
 
 
 def hardware_cause(fault: Fault, evidence: Evidence) -> Explanation | None:
+    """Returns the hardware cause that the fault shows without experiments, if any."""
     wrong = fault.mismatch
     if wrong is None:
-        return _reported(fault, evidence) if fault.kind == "telemetry" else None
+        telemetry = evidence.cards.get(fault.gpu or "")
+        return telemetry_cause(fault.topic, telemetry) if telemetry and fault.kind == "telemetry" else None
     if wrong.check == "ram":
-        return hardware("host-fault", wrong.second_read == wrong.actual, "That test uses no GPU.")
+        return hardware("host-fault", wrong.second_read == wrong.actual, "This test does not use a GPU.")
     if _is_the_same_on_every_gpu(fault, evidence):
         return None
     if wrong.buffer_fails_pattern_test:
-        return hardware("gpu-memory-fault", True, "The buffer that held it then failed a pattern test.")
+        return hardware("gpu-memory-fault", True, "The same buffer then failed a memory pattern test.")
     if wrong.check == "pattern":
         return hardware("gpu-memory-fault", wrong.second_read == wrong.actual, _NO_LIBRARY)
     if wrong.check == "retention" and _is_decay(wrong):
-        return hardware("gpu-memory-fault", False, "So few bits changed that a stray write is unlikely.")
+        return hardware(
+            "gpu-memory-fault", False, "Only a few bits changed, so an out-of-bounds write is unlikely."
+        )
     if wrong.check == "cores" and wrong.sm is not None:
-        others = f"Every other multiprocessor did the same work rightly. {_NO_LIBRARY}"
+        others = f"All other multiprocessors computed the correct result. {_NO_LIBRARY}"
         return hardware("gpu-compute-fault", True, others)
     return None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stressgpu.diagnose.error_text import cause_weights, proven_causes
+from stressgpu.diagnose.error_text import cause_weights, proven_causes, to_faults
 from stressgpu.explainer.reading.message_patterns import MESSAGES
 from stressgpu.explainer.reading.symptom_patterns import REMARKS
 from stressgpu.model.causes import SIDES
@@ -280,6 +280,6 @@ def test_kernel_log_lines_are_counted_for_each_gpu():
 
 def test_every_kind_of_message_is_used_and_every_cause_has_a_weight():
     tables = cause_weights.SYMPTOMS | cause_weights.HINTS
-    unused = {*MESSAGES, *REMARKS} - {*tables, *proven_causes._MEANINGS, *proven_causes._READINGS}
+    unused = {*MESSAGES, *REMARKS} - {*tables, *proven_causes.MESSAGE_MEANINGS, *to_faults.TELEMETRY_MESSAGES}
     assert unused == {"host-out-of-memory", "python-error"}  # these point to none of stressgpu's causes
     assert {cause for table in tables.values() for cause in table} == set(SIDES) - {"unexplained"}
