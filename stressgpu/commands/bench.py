@@ -14,7 +14,7 @@ from stressgpu.readers.bench_reports import read_bench
 from stressgpu.run.bench_passes import BenchPasses, BenchPlan
 from stressgpu.run.preflight import try_cudnn
 from stressgpu.session.session import RunContext, RunPlan, run_session
-from stressgpu.session.shared_options import MAX_PROCESSES, MOST_MINUTES, SharedOptions, require_range
+from stressgpu.session.shared_options import MAX_PROCESSES, MAX_MINUTES, SharedOptions, require_range
 from stressgpu.triage.triage import Triage
 
 _MAX_BENCH_MINUTES = 10  # every sample is kept in memory
@@ -33,7 +33,7 @@ class BenchOptions:
 def bench(shared: SharedOptions, options: BenchOptions, console: Console) -> tuple[Report, Path]:
     """Runs the benchmark on every GPU, then triages any faults. Returns the report and the run folder."""
     require_range("--minutes", options.minutes, 0.001, _MAX_BENCH_MINUTES)
-    require_range("--triage-minutes", options.triage_minutes, 0, MOST_MINUTES)
+    require_range("--triage-minutes", options.triage_minutes, 0, MAX_MINUTES)
     require_range("--procs", options.procs, 1, MAX_PROCESSES)
     plan = BenchPlan(60 * options.minutes, shared.chosen_seed(), options.procs)
     earlier = options.compare and read_bench(options.compare, simulated=shared.simulate is not None)

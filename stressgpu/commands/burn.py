@@ -16,7 +16,7 @@ from stressgpu.run.schedule import BurnPlan, Schedule
 from stressgpu.session.session import RunContext, RunPlan, run_session
 from stressgpu.session.shared_options import (
     MAX_PROCESSES,
-    MOST_MINUTES,
+    MAX_MINUTES,
     SharedOptions,
     parse_choices,
     require_range,
@@ -91,8 +91,8 @@ async def _burn_and_triage(context: RunContext, plan: BurnPlan, options: BurnOpt
 
 def plan_burn(shared: SharedOptions, options: BurnOptions) -> RunPlan:
     """Validates the options and returns the plan of the run. It starts nothing."""
-    require_range("--minutes", options.minutes, 0.001, MOST_MINUTES)
-    require_range("--triage-minutes", options.triage_minutes, 0, MOST_MINUTES)
+    require_range("--minutes", options.minutes, 0.001, MAX_MINUTES)
+    require_range("--triage-minutes", options.triage_minutes, 0, MAX_MINUTES)
     require_range("--procs", options.procs, 1, MAX_PROCESSES)
     if options.expect_gpus is not None:
         require_range("--expect-gpus", options.expect_gpus, 1, 1024)

@@ -27,7 +27,7 @@ from stressgpu.run.worker_process import Deadlines
 from stressgpu.session.machine_identity import printable
 from stressgpu.session.offline_report import offline_report
 from stressgpu.session.session import RunContext, RunPlan, run_session
-from stressgpu.session.shared_options import MOST_MINUTES, SharedOptions, parse_choices, require_range
+from stressgpu.session.shared_options import MAX_MINUTES, SharedOptions, parse_choices, require_range
 from stressgpu.triage.replay import size_limits
 from stressgpu.triage.replay.conditions import CONDITIONS
 from stressgpu.triage.replay.replay_runner import ReplayPlan, ReplayRunner
@@ -89,11 +89,11 @@ def _missed_work(target: Target) -> Iterator[WorkIncomplete]:
 
 def _replay_plan(options: ReproOptions, kills: bool) -> ReplayPlan:
     """Validates the options, and returns how often and under which conditions to run the cases."""
-    require_range("--triage-minutes", options.triage_minutes, 0, MOST_MINUTES)
+    require_range("--triage-minutes", options.triage_minutes, 0, MAX_MINUTES)
     if options.tries is not None:
         require_range("--tries", options.tries, 1, _MAX_TRIES)
     if options.minutes is not None:
-        require_range("--minutes", options.minutes, 0.001, MOST_MINUTES)
+        require_range("--minutes", options.minutes, 0.001, MAX_MINUTES)
     under = "clean" if options.under is None else options.under.lower()
     names = parse_choices("--under", under, "condition", CONDITIONS)
     seconds = None if options.minutes is None else 60 * options.minutes

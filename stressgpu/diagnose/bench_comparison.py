@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stressgpu.diagnose.bench_statistics import four_digits
 from stressgpu.model.bench import (
-    LEAST_PASSES,
+    MIN_PASSES,
     BenchedGpu,
     Clock,
     Comparison,
@@ -54,7 +54,7 @@ def _timing_change(now: Measurement, earlier: Measurement | None) -> TimingChang
     matched = replace(
         unmatched, earlier_us=earlier.median_us, earlier_engine=earlier.engine, ratio=four_digits(ratio)
     )
-    if min(len(now.pass_medians_us), len(earlier.pass_medians_us)) < LEAST_PASSES:
+    if min(len(now.pass_medians_us), len(earlier.pass_medians_us)) < MIN_PASSES:
         return replace(matched, outcome="too-few-passes")
     limit = _noise_factor(now, earlier)
     outcome: Outcome = "slower" if ratio > limit else "faster" if ratio < 1 / limit else "within-noise"

@@ -8,7 +8,7 @@ from stressgpu.diagnose.telemetry import GpuTelemetry
 from stressgpu.model.events import Skipped, WorkDone
 from stressgpu.model.totals import CaseTotals, WorkTotals
 
-MOST_SKIPS = 100
+MAX_SKIPS = 100
 _MAX_CASES = 1024  # no workload has this many, but a case gets a new label when it is shrunk to fit
 # NVML averages the power over about a second, and a GPU's clock takes as long to stabilise.
 _WARM_UP_SECONDS = 1.0
@@ -42,7 +42,7 @@ class WorkloadCounter:
 
     @property
     def skips(self) -> list[Skipped]:
-        """The skip events. After the first `MOST_SKIPS`, one entry counts all the others."""
+        """The skip events. After the first `MAX_SKIPS`, one entry counts all the others."""
         listed = list(self._skips)
         if listed and self._unlisted_skips:
             reason = f"{listed[-1].reason}, or another reason (see the run's journal)"
@@ -56,7 +56,7 @@ class WorkloadCounter:
 
     def skip(self, skipped: Skipped) -> None:
         skipped = replace(skipped, time=0.0)
-        if len(self._skips) < MOST_SKIPS or is_excuse(skipped):
+        if len(self._skips) < MAX_SKIPS or is_excuse(skipped):
             self._skips[skipped] = None
         elif skipped not in self._skips:
             self._unlisted_skips += 1

@@ -1,4 +1,4 @@
-"""Device buffers, guarded tensors, and what a comparison of them found."""
+"""GPU memory buffers, tensors with guard bands, and the result of comparing them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,11 +8,11 @@ from stressgpu.model.tensors import Tensor
 
 GUARD_BYTES = 1024
 ALIGNMENT = 256
-MOST_RECORDED = 256
+MAX_RECORDED = 256
 
 
 class Allocation(Protocol):
-    """Device memory, freed when the last buffer that refers to it goes."""
+    """Device memory. It is freed when no buffer refers to it any more."""
 
     @property
     def ptr(self) -> int: ...
@@ -40,7 +40,7 @@ def slot_bytes(payload_bytes: int) -> int:
 
 @dataclass(frozen=True)
 class Slots:
-    """Room for one or more copies of a tensor, each between two guard bands of poison."""
+    """Memory for one or more copies of a tensor. Each copy lies between two guard bands filled with poison."""
 
     tensor: Tensor
     buffer: Buffer
@@ -69,7 +69,7 @@ class Difference(NamedTuple):
 @dataclass(frozen=True)
 class Differences:
     count: int = 0
-    recorded: tuple[Difference, ...] = ()  # at most MOST_RECORDED of them, in order of offset
+    recorded: tuple[Difference, ...] = ()  # at most MAX_RECORDED of them, in order of offset
 
 
 class Pending(Protocol):

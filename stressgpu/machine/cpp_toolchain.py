@@ -19,17 +19,18 @@ _CRT = "crt/host_defines.h"
 
 
 def compiler() -> list[str]:
+    """Returns the compiler's command: $CXX if it is set, or else the first compiler that is installed."""
     chosen = shlex.split(os.environ.get("CXX", ""))
     for command in [chosen] if chosen else [["g++"], ["c++"], ["clang++"]]:
         if shutil.which(command[0]):
             return command
     raise UnavailableError(
-        f"CXX names {chosen[0]}, which was not found" if chosen else "g++ is not installed"
+        f"the compiler in CXX, {chosen[0]}, was not found" if chosen else "g++ is not installed"
     )
 
 
 def roots(copy: CudnnCopy, system: Path = Path("/")) -> list[Path]:
-    """Folders that may hold an include and a lib folder, those nearest to the copy first."""
+    """Returns the folders that may have an include and a lib folder, nearest to the cuDNN copy first."""
     near = list(Path(copy.library).parents)[1:3]
     wheels = [*near[1:], *(folder / "nvidia" for folder in import_folders())]
     beside, *elsewhere = [matches(folder, *_WHEELS) for folder in wheels] or [[]]
@@ -39,10 +40,10 @@ def roots(copy: CudnnCopy, system: Path = Path("/")) -> list[Path]:
 
 
 def options(copy: CudnnCopy, cuda_major: int, pinned: bool, places: list[Path]) -> list[str]:
-    """What follows the source file on the compiler's command line.
+    """Returns the compiler's options that follow the source file.
 
-    A pinned copy's sub-libraries are linked too, and an RPATH outranks LD_LIBRARY_PATH as a RUNPATH does not,
-    so no other copy can stand in for them. Otherwise the loader picks them, as for the user's program.
+    With `pinned`, the copy's own sub-libraries are linked too, with an RPATH. Unlike a RUNPATH, it has priority
+    over LD_LIBRARY_PATH, so no other copy is loaded. Otherwise the loader chooses, as for the user's program.
     """
     runtime_root, runtime_headers, runtime = _runtime(cuda_major, places)
     cudnn_headers = (
@@ -71,7 +72,7 @@ def options(copy: CudnnCopy, cuda_major: int, pinned: bool, places: list[Path]) 
 
 
 def _runtime(major: int, places: list[Path]) -> tuple[Path, Path, Path]:
-    """The headers must be of the library's major version, since structures and symbols differ."""
+    """Returns the CUDA runtime's root, headers and library. All three must have the same major version."""
     for root in places:
         libraries = matches(root, *(f"{folder}/libcudart.so.{major}" for folder in _LIBRARIES))
         for folder in _folders([root], "cuda_runtime_api.h") if libraries else ():
@@ -87,6 +88,7 @@ def _folders(places: list[Path], header: str) -> Iterator[Path]:
 
 
 def _defined(folder: Path, header: str, macro: str) -> int:
+    """Returns the number that a header defines for a macro, or 0 if it defines none."""
     try:
         text = (folder / header).read_text(errors="replace")
     except OSError:

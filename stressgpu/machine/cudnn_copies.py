@@ -17,7 +17,7 @@ _NAME = re.compile(r"libcudnn\.so\.(\d+)")
 
 
 def matches(folder: Path, *patterns: str) -> list[Path]:
-    """Unlike Path.glob, this does not raise where a folder is barred or its name is impossible."""
+    """Returns the paths that match. Unlike Path.glob, it ignores an unreadable or invalid folder."""
     found = (glob.glob(pattern, root_dir=folder) for pattern in patterns)  # noqa: PTH207
     return [path for names in found for path in sorted(folder / name for name in names)]
 
@@ -33,14 +33,14 @@ def _folders_of(prefix: Path) -> list[Path]:
 
 
 def _copy_at(library: Path) -> CudnnCopy:
-    """A link's target decides the folder, since that is where the sub-libraries are."""
+    """Returns the copy with this main library. Links are resolved, to find the sub-libraries' folder."""
     library = library.resolve()
     folder = library.parent
     for place in (folder.parent.parent / "cublas/lib", folder.parent.parent / "cu13/lib", folder):
         for cublas in sorted(place.glob("libcublas.so.[0-9][0-9]"), reverse=True):
-            light = cublas.with_name(cublas.name.replace("cublas", "cublasLt"))
-            if light.exists():
-                return CudnnCopy(str(library), (str(light), str(cublas)))
+            cublas_lt = cublas.with_name(cublas.name.replace("cublas", "cublasLt"))
+            if cublas_lt.exists():
+                return CudnnCopy(str(library), (str(cublas_lt), str(cublas)))
     return CudnnCopy(str(library))
 
 
@@ -53,13 +53,13 @@ def loader_folders() -> list[Path]:
 
 
 def prefixes() -> list[Path]:
-    """The environments that are active in the user's shell, and the one that runs stressgpu."""
+    """Returns the environments that are active in the user's shell, and the one that runs stressgpu."""
     active = os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX")
     return [Path(prefix) for prefix in (*active, sys.prefix, sys.base_prefix) if prefix]
 
 
-def folders_within_reach(root: Path = Path("/")) -> list[Path]:
-    """Where a cuDNN may lie, stressgpu's own first."""
+def search_folders(root: Path = Path("/")) -> list[Path]:
+    """Returns the folders where a cuDNN may be installed, starting with stressgpu's own environment."""
     folders = [folder / _WHEEL for folder in import_folders()] + loader_folders()
     folders += [folder for prefix in prefixes() for folder in _folders_of(prefix)]
     folders += matches(root, *_SYSTEM)
@@ -67,12 +67,12 @@ def folders_within_reach(root: Path = Path("/")) -> list[Path]:
 
 
 def installed_copies() -> list[CudnnCopy]:
-    """stressgpu's own copy first, then the others within reach."""
-    return list(dict.fromkeys(map(_copy_at, _libraries_in(folders_within_reach()))))
+    """Returns every copy of cuDNN 9 that can be found, starting with stressgpu's own."""
+    return list(dict.fromkeys(map(_copy_at, _libraries_in(search_folders()))))
 
 
 def named_copy(path: Path) -> CudnnCopy:
-    """The copy that --cudnn names: a library, its folder, or an environment that holds one."""
+    """Returns the copy given to --cudnn, as a library, its folder, or an environment that has one."""
     if not os.access(path, os.R_OK):
         raise UsageError(f"--cudnn {path}: no such file or folder, or it cannot be read")
     folders = _folders_of(path)

@@ -54,12 +54,12 @@ class OwnLimitError(UnsupportedError):
     """cuDNN supports the case, but stressgpu has too little memory for it or cannot check its result."""
 
 
-class NoRoomError(Exception):
+class OutOfMemoryError(Exception):
     """Too little memory is free."""
 
 
 class UnavailableError(Exception):
-    """Something that the work needs is missing or will not load."""
+    """Something that the work needs is missing or cannot be loaded."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""How much more host memory this process and its children may take."""
+"""Finds how much more host memory this process and its children may use."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ _VERSION_1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total
 
 
 def cgroup_headrooms(root: Path = Path("/")) -> Iterator[int]:
-    """The room under each limit, from our own cgroup up to the root."""
+    """Yields the free bytes under each memory limit, from this process's cgroup up to the root."""
     membership = root / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, path = line.split(":", 2)

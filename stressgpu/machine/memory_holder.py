@@ -1,20 +1,20 @@
-"""Takes a GPU's free memory, as a neighbouring program would."""
+"""Allocates a GPU's free memory, to imitate another program that uses the same GPU."""
 
 from stressgpu.machine.buffers import Buffer
-from stressgpu.machine.errors import NoRoomError
+from stressgpu.machine.errors import OutOfMemoryError
 from stressgpu.machine.protocols import Device
 
-_GRAINS_PER_PROCESS = 256
+_SMALLEST_BLOCK_DIVISOR = 256
 
 
 def hold_all_but(device: Device, leave: int) -> list[Buffer]:
-    """The memory stays taken for as long as the buffers are kept."""
+    """Allocates all but `leave` bytes. The memory stays allocated while the caller keeps the buffers."""
     held: list[Buffer] = []
-    grain, size = device.gpu.process_bytes // _GRAINS_PER_PROCESS, device.free_bytes() - leave
-    while size >= grain:
+    smallest, size = device.gpu.process_bytes // _SMALLEST_BLOCK_DIVISOR, device.free_bytes() - leave
+    while size >= smallest:
         try:
             held.append(device.allocate(size))
-        except NoRoomError:  # it is not all in one piece
+        except OutOfMemoryError:  # the free memory is fragmented
             size //= 2
         else:
             size = min(size, device.free_bytes() - leave)

@@ -175,7 +175,7 @@ class Machine(Protocol):
     def libraries(self) -> LibrariesMapped:
         """Loads cuDNN if need be, and says which files this process has mapped."""
 
-    def load_every_part(self) -> None:
+    def load_sub_libraries(self) -> None:
         """Makes cuDNN load the sub-libraries that real work would. Needs no GPU."""
 
     def installation(self) -> Installation: ...

@@ -11,8 +11,8 @@ Section = Literal["set-up", "conv", "rnn", "rate"]
 Laps = dict[str, list[int]]
 # The prefix of the steps that a case runs only once, before cuDNN has cached anything.
 FIRST = "first "
-LEAST_PASSES = 3  # fewer passes cannot estimate the noise between runs
-LEAST_SAMPLES_FOR_P99 = 100
+MIN_PASSES = 3  # fewer passes cannot estimate the noise between runs
+MIN_SAMPLES_FOR_P99 = 100
 
 Microseconds = Annotated[float, Meta(ge=0.001, le=1e12)]
 Outcome = Literal[

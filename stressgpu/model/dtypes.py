@@ -1,4 +1,4 @@
-"""The number types, and what each can hold."""
+"""The number types, with the precision and range of each."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,17 +24,17 @@ class NumberFormat:
 
     @property
     def sum_roundoff(self) -> float:
-        """Products are summed in fp32, unless they are fp64."""
+        """The unit roundoff of sums, which use fp32 unless the type is fp64."""
         return 2.0**-53 if self.size == 8 else 2.0**-24
 
     @property
     def operand_error(self) -> float:
-        """TF32 may truncate its operands instead of rounding them."""
+        """The relative error of an operand. TF32 may truncate its operands instead of rounding them."""
         return 2.0**-self.multiplied_bits if self.multiplied_bits < self.stored_bits else 0.0
 
     @property
     def poison(self) -> int:
-        """A byte that, repeated, is no right answer: a NaN, or an integer below any that we compute."""
+        """The byte that fills outputs before a call. It gives a NaN, or an integer that no result can be."""
         return 0x80 if self.is_integer else 0xFF
 
 

@@ -18,7 +18,7 @@ Check = Literal[
 
 
 class Mismatch(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The first wrong value found. Bit patterns are hexadecimal."""
+    """The first wrong value that a check found. Bit patterns are hexadecimal."""
 
     check: Check
     wrong: int = 1  # how many values were wrong in all
@@ -56,7 +56,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     mismatch: Mismatch | None = None
     case: Case | None = None
     input_seed: int | None = None  # which of the case's sets of inputs was in use
-    provoked: bool = False  # caused on purpose, so no evidence against the machine
+    provoked: bool = False  # caused on purpose, so it is not evidence of a problem
     conditions: Conditions = Conditions()
 
     @property

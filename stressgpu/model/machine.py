@@ -1,4 +1,4 @@
-"""What a machine has: GPUs and copies of cuDNN."""
+"""Descriptions of a machine, its GPUs and its copies of cuDNN."""
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ DEFAULT_MEMORY_SHARE = 0.95  # of free GPU memory, for the pattern tests
 
 
 class Gpu(Struct, frozen=True, kw_only=True):
-    """None means that the driver would not say."""
+    """One GPU. A field is None if the driver does not report it."""
 
     uuid: str
     index: int  # as nvidia-smi shows it
@@ -23,7 +23,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
     serial: str | None = None
     vbios: str | None = None
     power_limit_watts: float | None = None
-    link_width: int | None = None  # the most that it can do in this machine
+    link_width: int | None = None  # the maximum in this machine
     link_generation: int | None = None
     exclusive: bool = False
     display: bool = False
@@ -33,12 +33,12 @@ class Gpu(Struct, frozen=True, kw_only=True):
 
     @property
     def display_bytes(self) -> int:
-        """What a desktop keeps for itself. A small card could not be tested if it kept all 1.5 GiB."""
+        """The memory left for a desktop. It is less than 1.5 GiB on a small GPU, so that a test still fits."""
         return min(3 * GIB // 2, self.total_bytes // 4) if self.display else 0
 
     @property
     def reserved_bytes(self) -> int:
-        """What we leave free. A host can freeze, and not just refuse, when its GPU takes the last RAM."""
+        """The memory that stressgpu leaves free. A host can freeze if an integrated GPU uses all its RAM."""
         return self.total_bytes // 4 if self.integrated else self.display_bytes
 
 
@@ -54,9 +54,9 @@ class RealSpec(Struct, frozen=True, tag="real"):
 class SimulatedSpec(Struct, frozen=True, tag="simulated"):
     scenario: str
     seed: int
-    board: int  # the descriptor of the memory that simulated processes share
+    shared_memory: int  # the descriptor of the memory that simulated processes share
     gpus: int = 2
-    in_use: tuple[int, ...] = ()  # the scenario strikes one of these
+    in_use: tuple[int, ...] = ()  # the fault is on one of these GPUs
     cudnn: CudnnCopy | None = None
 
 

@@ -36,7 +36,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class DensePattern:
-    """Every mantissa bit random; never zero; magnitudes from 2**(exponent - 4) up to 2**exponent."""
+    """Random values with every mantissa bit in use, and magnitudes from 2**(exponent - 4) to 2**exponent."""
 
     seed: int
     exponent: int = 0
@@ -44,7 +44,7 @@ class DensePattern:
 
 @dataclass(frozen=True)
 class IntegerPattern:
-    """Whole numbers from 1 to `amplitude`, of either sign, in a share `density` of the elements."""
+    """Random integers from 1 to `amplitude`, of either sign. `density` is the share that is not zero."""
 
     seed: int
     amplitude: int

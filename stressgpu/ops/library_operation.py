@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from msgspec.structs import replace
 
-from stressgpu.machine.errors import NoRoomError, UnsupportedError
+from stressgpu.machine.errors import OutOfMemoryError, UnsupportedError
 from stressgpu.machine.protocols import Device, ExecutionPlan, Numerics
 from stressgpu.machine.simulation import Simulation
 from stressgpu.model.cases import Case, Engine, TensorCase
@@ -33,7 +33,7 @@ TensorCaseT = TypeVar("TensorCaseT", bound=TensorCase)
 OUTPUT_COPIES = 3
 _MAX_MEMORY_DIVISOR = 16
 # The largest call takes some milliseconds. A pulse with a shorter period than this needs smaller calls.
-_SHORTEST_PERIOD_FOR_FULL_SIZE = 0.016
+_MIN_PERIOD_FOR_FULL_SIZE = 0.016
 
 
 class LibraryOperation(Operation[TensorCaseT], ABC):
@@ -80,7 +80,7 @@ class LibraryOperation(Operation[TensorCaseT], ABC):
             smaller = fitted.halved()
             if smaller is None:
                 if 2 * fitted.operand_bytes > room:
-                    raise NoRoomError(f"only {room // MIB} MiB of GPU memory can be used")
+                    raise OutOfMemoryError(f"only {room // MIB} MiB of GPU memory can be used")
                 break
             fitted = type(self)(smaller)
         return fitted
@@ -90,7 +90,7 @@ class LibraryOperation(Operation[TensorCaseT], ABC):
         gpu_limits.require_type(gpu, self.case.dtype)
         if trial.exact_sizes:
             return self
-        share = min(1, (trial.conditions.period or math.inf) / _SHORTEST_PERIOD_FOR_FULL_SIZE)
+        share = min(1, (trial.conditions.period or math.inf) / _MIN_PERIOD_FOR_FULL_SIZE)
         return self.fit(room, gpu_limits.flops_limit(gpu, self.case.dtype) * share)
 
     def for_gpu(self, gpu: Gpu, scale_down: bool) -> Case:
@@ -129,7 +129,7 @@ class LibraryOperation(Operation[TensorCaseT], ABC):
                 )
             except UndeclaredTransformError:
                 meter.report()
-            except NoRoomError:
+            except OutOfMemoryError:
                 if (divisor := 4 * divisor) > _MAX_MEMORY_DIVISOR:
                     raise
 

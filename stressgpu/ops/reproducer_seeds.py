@@ -1,7 +1,7 @@
 """Finds the seeds that give a C++ reproducer the same inputs as the round that failed."""
 
 from stressgpu.model.repro import Reproducer
-from stressgpu.model.seeds import MOST_ROUNDS, ROUNDS_PER_ANCHOR, derive
+from stressgpu.model.seeds import MAX_ROUNDS, ROUNDS_PER_ANCHOR, derive
 
 
 def failed_on_repeats(reproducer: Reproducer) -> bool:
@@ -10,7 +10,7 @@ def failed_on_repeats(reproducer: Reproducer) -> bool:
     if fault.mismatch and fault.mismatch.check in ("anchor", "repeat"):
         return fault.mismatch.check == "repeat"
     seed = (fault.case or reproducer.case).seed
-    rounds = (number for number in range(MOST_ROUNDS) if derive(seed, number) == fault.input_seed)
+    rounds = (number for number in range(MAX_ROUNDS) if derive(seed, number) == fault.input_seed)
     default = 1 if fault.mismatch and fault.mismatch.check == "reference" else 0
     return next(rounds, default) % ROUNDS_PER_ANCHOR != 0
 

@@ -14,7 +14,7 @@ from stressgpu.model.events import FORMAT
 from stressgpu.model.trials import BENCH
 from stressgpu.readers.text_lines import name_of, read_blocks
 
-MOST_CHARACTERS = 20 * 10**6
+MAX_CHARACTERS = 20 * 10**6
 _ADVICE = "give the report.json of a `stressgpu bench` run, or its folder"
 
 
@@ -39,9 +39,9 @@ def _read_json(file: Path) -> dict[str, Any]:
     text = ""
     with closing(read_blocks(file)) as blocks:
         for block in blocks:
-            if len(text := text + block) > MOST_CHARACTERS:
+            if len(text := text + block) > MAX_CHARACTERS:
                 raise UsageError(
-                    f"{name_of(file)} is over the limit of {MOST_CHARACTERS // 10**6} MB; {_ADVICE}"
+                    f"{name_of(file)} is over the limit of {MAX_CHARACTERS // 10**6} MB; {_ADVICE}"
                 )
     try:
         return msgspec.json.decode(text, type=dict[str, Any])

@@ -14,9 +14,9 @@ from stressgpu.ops.logged_call import version_name
 from stressgpu.ops.registry import operation_of_call
 from stressgpu.readers.cudnn_log_calls import LoggedWork, work_of
 
-MOST_CASES = 256
-_MOST_LEFT_OUT, _MOST_FAILURES, _MOST_NOTES = 50, 5, 20
-_MOST_REMEMBERED = 1024
+MAX_CASES = 256
+_MAX_LEFT_OUT, _MAX_FAILURES, _MAX_NOTES = 50, 5, 20
+_MAX_REMEMBERED = 1024
 
 _CREATE, _FINALIZE, _INTERNAL = "cudnnCreate", "cudnnBackendFinalize", "cudnnBackendExecuteInternal"
 _FIRST_TO_LOG_ERRORS = 9000  # before it, they have a switch of their own, or none
@@ -57,7 +57,7 @@ def _remember(table: dict[_Key, _Value], key: _Key, value: _Value) -> _Value | N
     """Returns the oldest value, if it had to make room."""
     table.pop(key, None)
     table[key] = value
-    return table.pop(next(iter(table))) if len(table) > _MOST_REMEMBERED else None
+    return table.pop(next(iter(table))) if len(table) > _MAX_REMEMBERED else None
 
 
 class _Call(NamedTuple):
@@ -194,11 +194,11 @@ class CudnnLog:
             if call.status is None:
                 self._leave_out(work.name, work.reason)
             return _CaseHistory(call.when)
-        if len(self._cases) > 4 * MOST_CASES:
+        if len(self._cases) > 4 * MAX_CASES:
             self._cut()
         history = self._cases.setdefault(work.case, _CaseHistory(call.when))
         history.last = max(history.last, call.when)
-        if len(history.notes) < _MOST_NOTES:
+        if len(history.notes) < _MAX_NOTES:
             history.notes.update(dict.fromkeys(work.notes))
         return history
 
@@ -221,21 +221,21 @@ class CudnnLog:
             self._leave_out(work.name, work.reason)
         when, reason = self._failures.get(key, (call.when, ""))
         self._failures[key] = min(when, call.when), reason or call.reason
-        if len(self._failures) > _MOST_FAILURES:
+        if len(self._failures) > _MAX_FAILURES:
             del self._failures[max(self._failures, key=self._failures.__getitem__)]
 
     def _leave_out(self, name: str, reason: str, calls: int = 1) -> None:
-        if (name, reason) not in self._left_out and len(self._left_out) >= _MOST_LEFT_OUT:
-            name, reason = "other calls", f"only {_MOST_LEFT_OUT} kinds are listed"
+        if (name, reason) not in self._left_out and len(self._left_out) >= _MAX_LEFT_OUT:
+            name, reason = "other calls", f"only {_MAX_LEFT_OUT} kinds are listed"
         self._left_out[name, reason] += calls
 
     def _cut(self) -> None:
         """Orders the cases, and drops those past the limit. The first failure may have caused the rest."""
         ordered = sorted(self._cases.items(), key=lambda item: item[1].last, reverse=True)
         ordered.sort(key=lambda item: (item[1].failed is None, item[1].failed or ()))
-        self._cases = dict(ordered[:MOST_CASES])
-        if dropped := sum(max(1, history.calls) for _, history in ordered[MOST_CASES:]):
-            self._left_out["earlier calls", f"only {MOST_CASES} distinct cases are kept"] += dropped
+        self._cases = dict(ordered[:MAX_CASES])
+        if dropped := sum(max(1, history.calls) for _, history in ordered[MAX_CASES:]):
+            self._left_out["earlier calls", f"only {MAX_CASES} distinct cases are kept"] += dropped
 
     def _finish(self) -> None:
         for writer, splitter in self._splitters.items():

@@ -18,8 +18,8 @@ from stressgpu.ops.conv.layouts import Layout, common_layout
 from stressgpu.ops.logged_call import DATA_TYPES
 from stressgpu.ops.registry import why_invalid
 
-MOST_ERRORS = 64
-_MOST_KEPT = 4_000_000
+MAX_ERRORS = 64
+_MAX_KEPT = 4_000_000
 _SPAN = 12000  # characters: more than a snippet and its dump take
 
 _MARK = re.compile(r"ConvolutionParams|torch\.randn\(")
@@ -213,7 +213,7 @@ class PytorchText:
         self._kept: dict[str, str] = {}
         self._recent: dict[str, str] = {}  # by writer: what has not been kept
         self._owed: dict[str, int] = {}  # by writer: how much more to keep
-        self._room = _MOST_KEPT
+        self._room = _MAX_KEPT
 
     def add(self, writer: str, text: str) -> None:
         recent, end = self._recent.get(writer, ""), self._owed.get(writer, 0)
@@ -230,11 +230,11 @@ class PytorchText:
 
     def target(self, name: str) -> Target | None:
         """None if there is neither a snippet nor a dump."""
-        errors = list(islice(chain.from_iterable(map(_errors, self._kept.values())), MOST_ERRORS + 1))
+        errors = list(islice(chain.from_iterable(map(_errors, self._kept.values())), MAX_ERRORS + 1))
         cases: list[AnyConv] = []
         notes: list[str] = []
         refused: Counter[str] = Counter()
-        for error in errors[:MOST_ERRORS]:
+        for error in errors[:MAX_ERRORS]:
             own: list[str] = []
             try:
                 cases += _cases(error, own)
@@ -245,8 +245,8 @@ class PytorchText:
             raise UsageError(f"PyTorch's convolution in {name} cannot be replayed: {next(iter(refused))}.")
         if not cases:
             return None
-        if errors[MOST_ERRORS:] or self._room <= 0:
-            notes.append(f"Only the first errors are read: {MOST_ERRORS} at most.")
+        if errors[MAX_ERRORS:] or self._room <= 0:
+            notes.append(f"Only the first errors are read: {MAX_ERRORS} at most.")
         return Target(
             kind="pytorch",
             name=name,

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from stressgpu.model.errors import UsageError
 from stressgpu.model.repro import LeftOut, Target
 from stressgpu.readers import case_files
-from stressgpu.readers.cudnn_log_cases import MOST_CASES, CudnnLog
+from stressgpu.readers.cudnn_log_cases import MAX_CASES, CudnnLog
 from stressgpu.readers.pytorch_errors import PytorchText
 from stressgpu.readers.shell_quoting import argument
 from stressgpu.readers.text_lines import by_writer, name_of, read_blocks, without_prefixes
@@ -83,7 +83,7 @@ def _read(source: Path | BinaryIO) -> Target:
 def read_target(source: Path | BinaryIO) -> Target:
     """Returns a target with at least one case, all of them valid. Otherwise raises a UsageError."""
     target = _read(source)
-    if not (excess := len(target.cases[MOST_CASES:])):
+    if not (excess := len(target.cases[MAX_CASES:])):
         return target
-    dropped = LeftOut("later cases", f"only {MOST_CASES} distinct cases are kept", excess)
-    return replace(target, cases=target.cases[:MOST_CASES], left_out=(*target.left_out, dropped))
+    dropped = LeftOut("later cases", f"only {MAX_CASES} distinct cases are kept", excess)
+    return replace(target, cases=target.cases[:MAX_CASES], left_out=(*target.left_out, dropped))

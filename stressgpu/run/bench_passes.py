@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from stressgpu.model.bench import LEAST_PASSES
+from stressgpu.model.bench import MIN_PASSES
 from stressgpu.model.events import Event, Skipped, TimingSamples
 from stressgpu.model.machine import Gpu
 from stressgpu.model.trials import BENCH, Trial
@@ -68,7 +68,7 @@ class BenchPasses:
                 await self._time(self._multi_process_runner, trial, number)
             now = clock()
             time_is_up = now + (now - started) / 2 >= self._plan.seconds
-            if time_is_up and (number >= LEAST_PASSES or self._saw_fault):
+            if time_is_up and (number >= MIN_PASSES or self._saw_fault):
                 break
         await self._multi_process_runner.close()
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
-from stressgpu.machine.errors import CallFailedError, NoRoomError, UnavailableError, UnsupportedError
+from stressgpu.machine.errors import CallFailedError, OutOfMemoryError, UnavailableError, UnsupportedError
 from stressgpu.machine.protocols import Device
 from stressgpu.model.events import FaultSeen, Skipped, WarningIssued, WorkIncomplete
 from stressgpu.model.faults import OUT_OF_MEMORY, Fault
@@ -58,11 +58,11 @@ class ErrorRecorder:
             self._call_failed(failure, meter)
         except UnsupportedError as error:
             self._skip(str(error), meter)
-        except (NoRoomError, MemoryError) as error:
+        except (OutOfMemoryError, MemoryError) as error:
             conditions = self.work.trial.conditions
             # The checks need memory that the user's own program would not.
             if (
-                isinstance(error, NoRoomError)
+                isinstance(error, OutOfMemoryError)
                 and conditions.must_fit
                 and not (conditions.as_a_program and meter)
             ):
@@ -79,7 +79,7 @@ class ErrorRecorder:
     def _call_failed(self, failure: CallFailedError, meter: WorkMeter | None) -> None:
         cuda_error = free = None
         if self.device is not None and (cuda_error := self.device.pending_error()) is None:
-            with suppress(CallFailedError, NoRoomError):
+            with suppress(CallFailedError, OutOfMemoryError):
                 free = self.device.free_bytes()
         self.context_lost |= cuda_error is not None
         gpu = self.work.gpu

@@ -11,7 +11,7 @@ import traceback
 import msgspec
 from msgspec.structs import replace
 
-from stressgpu.machine.errors import CallFailedError, NoRoomError, UnavailableError
+from stressgpu.machine.errors import CallFailedError, OutOfMemoryError, UnavailableError
 from stressgpu.machine.protocols import Machine
 from stressgpu.model.cases import Case
 from stressgpu.model.events import Event, FaultSeen, GpusInspected, InstallationInspected
@@ -99,7 +99,7 @@ def _load_cudnn(machine: Machine, setup: Setup, channel: _Channel) -> Done:
     try:
         channel.emit(machine.libraries())  # first, because loading the sub-libraries can abort the process
         try:
-            machine.load_every_part()
+            machine.load_sub_libraries()
         except CallFailedError as failure:
             report(status_fault(failure))
         channel.emit(machine.libraries())
@@ -120,7 +120,7 @@ def _sample_telemetry(machine: Machine, job: SampleTelemetry, channel: _Channel)
 def _hold_memory(machine: Machine, job: HoldMemory) -> Answer:
     try:
         machine.hold(job.gpu, job.leave_free)
-    except (CallFailedError, NoRoomError) as error:
+    except (CallFailedError, OutOfMemoryError) as error:
         return Unavailable(str(error))
     return Done()
 

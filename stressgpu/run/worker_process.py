@@ -90,7 +90,7 @@ class WorkerProcess:
                 env=environment,
                 pass_fds=[
                     worker_socket.fileno(),
-                    *([machine.board] if isinstance(machine, SimulatedSpec) else []),
+                    *([machine.shared_memory] if isinstance(machine, SimulatedSpec) else []),
                 ],
             )
 

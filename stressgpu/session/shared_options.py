@@ -11,12 +11,12 @@ from stressgpu.machine.cudnn_copies import installed_copies, named_copy
 from stressgpu.machine.simulator.fault_hooks import CUDNN_VERSIONS, OUR_CUDNN
 from stressgpu.machine.simulator.machine import SimulatedMachine
 from stressgpu.machine.simulator.scenarios import SCENARIOS
-from stressgpu.machine.simulator.shared_state import create_board
+from stressgpu.machine.simulator.shared_state import create_shared_memory
 from stressgpu.model.errors import UsageError
 from stressgpu.model.machine import CudnnCopy, MachineSpec, RealSpec, SimulatedSpec
 from stressgpu.run.gpu_discovery import choose
 
-MOST_MINUTES = 30 * 24 * 60
+MAX_MINUTES = 30 * 24 * 60
 MAX_PROCESSES = 64
 _SEED_LIMIT = 2**53  # a JSON reader that uses doubles reads smaller integers exactly
 
@@ -83,6 +83,6 @@ class SharedOptions:
         if cudnn not in CUDNN_VERSIONS:
             simulated = " or ".join(known.library for known in CUDNN_VERSIONS)
             raise UsageError(f"--simulate does not load a real cuDNN, so --cudnn must be {simulated}")
-        machine = SimulatedSpec(",".join(scenarios), seed, create_board(), cudnn=cudnn)
+        machine = SimulatedSpec(",".join(scenarios), seed, create_shared_memory(), cudnn=cudnn)
         in_use = choose(SimulatedMachine(machine).inventory().gpus, self.wanted_gpus)
         return replace(machine, in_use=tuple(gpu.index for gpu in in_use))

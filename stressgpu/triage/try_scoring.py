@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from stressgpu.diagnose.rules.installation import is_start_up
-from stressgpu.machine.buffers import MOST_RECORDED
+from stressgpu.machine.buffers import MAX_RECORDED
 from stressgpu.model.events import ExperimentRan
 from stressgpu.model.experiments import SETUP_CHANGES, Change
 from stressgpu.model.faults import Fault
@@ -24,7 +24,7 @@ def _location(fault: Fault) -> str | None:
         return None
     return (
         f"{wrong.wrong} of {wrong.tensor}"
-        if wrong.wrong > MOST_RECORDED
+        if wrong.wrong > MAX_RECORDED
         else f"{wrong.tensor} at {wrong.offset}"
     )
 

@@ -13,7 +13,7 @@ from stressgpu.machine.buffers import Pending, Slots
 from stressgpu.machine.errors import CallFailedError, UnsupportedError, refusals_as_unsupported
 from stressgpu.machine.protocols import Device
 from stressgpu.model.cases import TensorCase
-from stressgpu.model.seeds import MOST_ROUNDS, ROUNDS_PER_ANCHOR, derive
+from stressgpu.model.seeds import MAX_ROUNDS, ROUNDS_PER_ANCHOR, derive
 from stressgpu.verify.mismatches import MismatchError, fails_pattern_test, in_tensor
 from stressgpu.verify.operands import Operands, poison
 from stressgpu.verify.oracle import Oracle, Round
@@ -148,7 +148,7 @@ class CheckedLoop:
         """Yields each round's check and seed. Some faults depend on the data, so `replayed` comes early."""
         checks = self.oracle.checks
         cycle = [*checks, *[checks[-1]] * (ROUNDS_PER_ANCHOR - len(checks))]
-        rounds = range(0 if replayed is None else MOST_ROUNDS)
+        rounds = range(0 if replayed is None else MAX_ROUNDS)
         replayed_round = next(
             (number for number in rounds if derive(self.case.seed, number) == replayed), None
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
-from stressgpu.machine.buffers import GUARD_BYTES, MOST_RECORDED, Buffer, Difference, Differences, Slots
+from stressgpu.machine.buffers import GUARD_BYTES, MAX_RECORDED, Buffer, Difference, Differences, Slots
 from stressgpu.machine.protocols import Device
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.faults import Check, Mismatch
@@ -87,7 +87,7 @@ def compare_on_cpu(expected: Array, actual: Array) -> Differences:
     if np.array_equal(want, have):
         return Differences()
     wrong = np.flatnonzero(want != have)
-    entries = (Difference(at * size, int(want[at]), int(have[at])) for at in wrong[:MOST_RECORDED].tolist())
+    entries = (Difference(at * size, int(want[at]), int(have[at])) for at in wrong[:MAX_RECORDED].tolist())
     return Differences(len(wrong), tuple(entries))
 
 
@@ -98,7 +98,7 @@ def require_close(
     dtype = slots.tensor.dtype
     wrong = np.flatnonzero(~(np.abs(to_values(actual_bits, dtype) - expected) <= tolerances))
     if len(wrong):
-        shown = wrong[:MOST_RECORDED]
+        shown = wrong[:MAX_RECORDED]
         offsets = GUARD_BYTES + indices[shown] * FORMATS[dtype].size
         columns = (offsets.tolist(), to_bits(expected[shown], dtype).tolist(), actual_bits[shown].tolist())
         found = Differences(len(wrong), tuple(map(Difference, *columns)))

@@ -11,13 +11,13 @@ from stressgpu.model.events import TimingSamples
 from stressgpu.verify.checked_loop import CheckedLoop
 
 _WARM_UP_SHARE = 0.25
-_LEAST_BATCHES = 2
-MOST_SAMPLES = 200  # that one pass puts in the journal
+_MIN_BATCHES = 2
+MAX_SAMPLES = 200  # that one pass puts in the journal
 
 
 def thinned(samples: list[int]) -> tuple[int, ...]:
-    """Returns at most `MOST_SAMPLES` samples, evenly spaced by rank, which keeps every percentile."""
-    ranked, kept = sorted(samples), min(len(samples), MOST_SAMPLES)
+    """Returns at most `MAX_SAMPLES` samples, evenly spaced by rank, which keeps every percentile."""
+    ranked, kept = sorted(samples), min(len(samples), MAX_SAMPLES)
     return tuple(ranked[(2 * number + 1) * len(ranked) // (2 * kept)] for number in range(kept))
 
 
@@ -35,7 +35,7 @@ class _Timer:
         try:
             for _ in self._batches(loop, _WARM_UP_SHARE * timing.seconds, 1):
                 pass
-            for batch in self._batches(loop, timing.seconds, _LEAST_BATCHES):
+            for batch in self._batches(loop, timing.seconds, _MIN_BATCHES):
                 for step, laps in batch.items():
                     # The first call of a batch is slow, because the last check's data fills the caches.
                     self._laps[step] += laps[1:] if timing.clock == "device" and laps[1:] else laps

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from stressgpu.diagnose.bench_statistics import measurements
 from stressgpu.machine.simulator.device import _SimulatedPlan
 from stressgpu.machine.simulator.machine import SimulatedMachine
-from stressgpu.machine.simulator.shared_state import create_board
+from stressgpu.machine.simulator.shared_state import create_shared_memory
 from stressgpu.model.events import FaultSeen, Skipped, TimingSamples, TrialEnded, TrialStarted
 from stressgpu.model.machine import SimulatedSpec
 from stressgpu.report.files import render
@@ -28,7 +28,7 @@ LAYER = "resnet-3x3 fwd fp16 graph"
 
 
 def simulated(*names):
-    machine = SimulatedMachine(SimulatedSpec("healthy", 0, create_board()))
+    machine = SimulatedMachine(SimulatedSpec("healthy", 0, create_shared_memory()))
     return execute(machine, map(trial_named, names))
 
 

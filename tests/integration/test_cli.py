@@ -76,7 +76,7 @@ def test_a_bad_option_prints_one_line_and_writes_no_files(command, monkeypatch, 
         ("missing", "no such file"),
         ("empty", "holds no libcudnn"),
         ("old", "cuDNN 8"),
-        ("notes.txt", "will not load"),
+        ("notes.txt", "cannot be loaded"),
     ],
 )
 def test_an_unusable_cudnn_prints_one_line_and_writes_no_files(tmp_path, path, cause):

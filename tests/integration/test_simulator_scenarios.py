@@ -9,7 +9,7 @@ from stressgpu.machine.buffers import ALIGNMENT
 from stressgpu.machine.simulator.fault_hooks import CPU_CORES, MULTIPROCESSORS
 from stressgpu.machine.simulator.hardware_faults import BadSm
 from stressgpu.machine.simulator.machine import SimulatedMachine
-from stressgpu.machine.simulator.shared_state import create_board
+from stressgpu.machine.simulator.shared_state import create_shared_memory
 from stressgpu.model.machine import SimulatedSpec
 from tests.support.cli_runner import (
     BRIEFLY,
@@ -29,18 +29,18 @@ UNTIL_A_FAULT = f"--gpus 0 {UNTIL_STOPPED} --fail-fast"
 @pytest.fixture(scope="module")
 def truth():
     """What the seed draws, which is the same for every scenario. The run itself is never told."""
-    board = create_board()
-    machine = SimulatedMachine(SimulatedSpec("bad-sm", SEED, board))
+    shared_memory = create_shared_memory()
+    machine = SimulatedMachine(SimulatedSpec("bad-sm", SEED, shared_memory))
     devices = [machine.open(gpu) for gpu in machine.inventory().gpus]
-    os.close(board)
-    [struck] = [device for device in devices if isinstance(device.mechanism, BadSm)]
-    place = struck.mechanism.place
+    os.close(shared_memory)
+    [affected] = [device for device in devices if isinstance(device.mechanism, BadSm)]
+    place = affected.mechanism.place
     return SimpleNamespace(
-        gpu=struck.gpu.uuid,
+        gpu=affected.gpu.uuid,
         sm=int(place * MULTIPROCESSORS),
         core=int(place * CPU_CORES),
-        byte=int(0.8 * place * struck.gpu.total_bytes),
-        bit=struck.mechanism.bit,
+        byte=int(0.8 * place * affected.gpu.total_bytes),
+        bit=affected.mechanism.bit,
     )
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from stressgpu.machine.simulator.machine import SimulatedMachine
-from stressgpu.machine.simulator.shared_state import create_board
+from stressgpu.machine.simulator.shared_state import create_shared_memory
 from stressgpu.model.machine import SimulatedSpec
 from tests.support.paths import ROOT
 
@@ -40,12 +40,12 @@ def simulated(scenario, options):
 @functools.cache
 def seed_of_form(form):
     """Returns a seed for which a simulated fault takes the variant `form`, and starts early."""
-    board = create_board()
+    shared_memory = create_shared_memory()
     for seed in itertools.count():
-        machine = SimulatedMachine(SimulatedSpec("healthy", seed, board))
+        machine = SimulatedMachine(SimulatedSpec("healthy", seed, shared_memory))
         drawn = machine.open(machine.inventory().gpus[0]).mechanism
         if drawn.form == form and drawn.onset < 0.15:
-            os.close(board)
+            os.close(shared_memory)
             return seed
     return None
 

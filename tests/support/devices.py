@@ -6,7 +6,7 @@ import pytest
 
 from stressgpu.machine.cudnn_copies import installed_copies
 from stressgpu.machine.simulator.machine import SimulatedMachine
-from stressgpu.machine.simulator.shared_state import create_board
+from stressgpu.machine.simulator.shared_state import create_shared_memory
 from stressgpu.model.events import WorkDone
 from stressgpu.model.machine import RealSpec, SimulatedSpec
 from stressgpu.reference.bit_patterns import bit_type, to_bits, to_values
@@ -18,7 +18,7 @@ BOTH = ["simulated", pytest.param("real", marks=pytest.mark.gpu)]
 @functools.cache
 def open_device(kind):
     if kind == "simulated":
-        machine = SimulatedMachine(SimulatedSpec("healthy", 0, create_board()))
+        machine = SimulatedMachine(SimulatedSpec("healthy", 0, create_shared_memory()))
     else:
         from stressgpu.machine.cuda.machine import RealMachine
 

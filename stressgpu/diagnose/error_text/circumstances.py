@@ -20,11 +20,11 @@ OLDEST_DRIVERS = {
     10020: "440.33", 11000: "450.36", 12000: "525.60", 13000: "580.65",
 }  # fmt: skip
 _PROCESS_BYTES = 784 * MIB  # what a process with cuDNN needs to start, on the largest GPUs
-_MOST_FREE_SHARE_WHEN_FULL = 0.1
+_MAX_FREE_SHARE_WHEN_FULL = 0.1
 
 
 def is_full(reading: MemoryReading) -> bool:
-    return reading.free_bytes < min(2 * _PROCESS_BYTES, _MOST_FREE_SHARE_WHEN_FULL * reading.total_bytes)
+    return reading.free_bytes < min(2 * _PROCESS_BYTES, _MAX_FREE_SHARE_WHEN_FULL * reading.total_bytes)
 
 
 def driver_cuda(facts: TextFacts) -> int | None:

@@ -15,7 +15,7 @@ from stressgpu.fleet.schedulers.protocols import JobSpec, Scheduler
 from stressgpu.fleet.schedulers.slurm.scheduler import SlurmScheduler
 from stressgpu.model.errors import UsageError
 from stressgpu.run.journal import RUNS
-from stressgpu.session.shared_options import MOST_MINUTES, require_range
+from stressgpu.session.shared_options import MAX_MINUTES, require_range
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +75,7 @@ def _split_command(option: str, text: str | None) -> list[str]:
 def plan_fleet(options: FleetOptions, burn: BurnSettings) -> FleetPlan:
     """Returns the plan, and writes nothing. Raises UsageError for options that would fail on every node."""
     nodes = expand("--nodes", options.nodes)
-    require_range("--wait-minutes", options.wait_minutes, 0.01, MOST_MINUTES)
+    require_range("--wait-minutes", options.wait_minutes, 0.01, MAX_MINUTES)
     token = secrets.token_hex(4)
     folder = (options.out or RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-fleet-{token}").absolute()
     program = _split_command("--program", options.program) or [sys.executable, "-m", "stressgpu"]

@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from stressgpu.machine.buffers import MOST_RECORDED, Buffer, Difference, Differences, Pending, Slots
+from stressgpu.machine.buffers import MAX_RECORDED, Buffer, Difference, Differences, Pending, Slots
 from stressgpu.machine.cuda import (
     fft_winograd_detection,
     kernel_compilation,
@@ -32,7 +32,7 @@ _THREADS = 256
 _TILE = 128
 _PAIRS_PER_SWEEP_BLOCK = 4 * _THREADS
 _HEADER_BYTES = 24
-_RECORD_BYTES = _HEADER_BYTES + 24 * MOST_RECORDED
+_RECORD_BYTES = _HEADER_BYTES + 24 * MAX_RECORDED
 _SLOTS_PER_ROW = 16
 _BLOCKS_PER_SM = 8
 _CORE_REPEATS = 8

@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 import cupy
 
 from stressgpu import _core
-from stressgpu.machine.errors import CallFailedError, NoRoomError, UnavailableError
+from stressgpu.machine.errors import CallFailedError, OutOfMemoryError, UnavailableError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -39,10 +39,10 @@ def translated(call: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
                 raise UnavailableError(str(error)) from None
             except CUDA_ERRORS as error:
                 if error.status == _OUT_OF_MEMORY:
-                    raise NoRoomError(f"{call} found too little free memory") from None
+                    raise OutOfMemoryError(f"{call} found too little free memory") from None
                 if error.status == _TAKEN_BY_ANOTHER_PROCESS:
                     raise UnavailableError(
-                        f"another process holds the GPU, or it is barred ({error})"
+                        f"another process has exclusive use of the GPU, or its use is prohibited ({error})"
                     ) from None
                 raise CallFailedError(call, name_of(error), error.status, str(error)) from None
 

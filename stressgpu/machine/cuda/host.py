@@ -11,7 +11,7 @@ from stressgpu.reference.bit_patterns import Array
 
 class RealHost:
     def __init__(self) -> None:
-        # The GPU workers must win any contest for a core.
+        # A low priority, so that the host test does not slow the GPU workers.
         os.nice(10)
 
     def cores(self) -> Sequence[int]:
@@ -25,7 +25,7 @@ class RealHost:
         try:
             os.sched_setaffinity(0, {core})
         except OSError:
-            raise UnsupportedError(f"core {core} was taken from this process") from None
+            raise UnsupportedError(f"core {core} is no longer available to this process") from None
         try:
             return work()
         finally:

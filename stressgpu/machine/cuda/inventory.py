@@ -1,4 +1,4 @@
-"""Which GPUs CUDA can use, matched by UUID with what NVML knows of them. Creates no context."""
+"""Lists the GPUs that CUDA can use, and adds NVML's details of each by UUID. It creates no CUDA context."""
 
 import contextlib
 import ctypes
@@ -20,7 +20,7 @@ _MULTIPROCESSORS, _WATCHDOG, _INTEGRATED, _COMPUTE_MODE = 16, 17, 18, 20
 _MAJOR, _MINOR, _FP64_SLOWDOWN = 75, 76, 87
 
 
-class _Listed(NamedTuple):
+class _NvmlDevice(NamedTuple):
     number: int
     card: Any
     uuid: str
@@ -72,15 +72,15 @@ class _Driver:
         )
 
 
-def listed_by_nvml(problems: list[str]) -> dict[str, _Listed]:
-    """Whole cards, or the instances of a card in MIG mode, by UUID without its prefix."""
+def listed_by_nvml(problems: list[str]) -> dict[str, _NvmlDevice]:
+    """Returns the GPUs, or a MIG GPU's instances, by UUID without its prefix. Appends to `problems`."""
     listed = {}
     for index in range(ask(pynvml.nvmlDeviceGetCount) or 0):
         try:
             card = pynvml.nvmlDeviceGetHandleByIndex(index)
             for part in nvml.instances_of(card) or [card]:
                 name = pynvml.nvmlDeviceGetUUID(part)
-                listed[name[4:]] = _Listed(index, card, name)
+                listed[name[4:]] = _NvmlDevice(index, card, name)
         except pynvml.NVMLError as error:
             # A scheduler hides other jobs' GPUs by denying permission.
             if error.value != pynvml.NVML_ERROR_NO_PERMISSION:
@@ -88,7 +88,7 @@ def listed_by_nvml(problems: list[str]) -> dict[str, _Listed]:
     return listed
 
 
-def _with_nvml(gpu: Gpu, listed: _Listed) -> Gpu:
+def _with_nvml(gpu: Gpu, listed: _NvmlDevice) -> Gpu:
     return replace(
         gpu,
         uuid=listed.uuid,
@@ -103,7 +103,8 @@ def _with_nvml(gpu: Gpu, listed: _Listed) -> Gpu:
     )
 
 
-def _lacks_an_instance(listed: _Listed) -> str | None:
+def _missing_mig_instance(listed: _NvmlDevice) -> str | None:
+    """Returns a message if the GPU is in MIG mode and has no usable instance."""
     current, _ = ask(pynvml.nvmlDeviceGetMigMode, listed.card) or (None, None)
     if current != pynvml.NVML_DEVICE_MIG_ENABLE or listed.uuid.startswith("MIG-"):
         return None
@@ -124,10 +125,10 @@ def take_inventory() -> Inventory:
         driver = _Driver()
         gpus = [driver.describe(device) for device in range(driver.number("cuDeviceGetCount"))]
     except OSError:
-        return Inventory(problems=("No NVIDIA driver was found: libcuda.so.1 will not load.",))
+        return Inventory(problems=("No NVIDIA driver was found: libcuda.so.1 cannot be loaded.",))
     except (CallFailedError, AttributeError) as error:
         limit = "" if visible is None else f" CUDA_VISIBLE_DEVICES is {visible!r}."
-        problems += filter(None, map(_lacks_an_instance, listed.values()))
+        problems += filter(None, map(_missing_mig_instance, listed.values()))
         return Inventory(
             driver=version,
             problems=(f"CUDA finds no usable GPU: {error}.{limit}", *problems),
@@ -146,7 +147,7 @@ def take_inventory() -> Inventory:
             )
         else:
             problems.append(
-                _lacks_an_instance(missing)
+                _missing_mig_instance(missing)
                 or f"GPU {missing.number} ({missing.uuid}) is listed by nvidia-smi, but CUDA cannot see it."
             )
 

@@ -1,4 +1,4 @@
-"""Our kernels, compiled for this GPU when they are first needed."""
+"""Compiles stressgpu's own kernels for this GPU when they are first needed."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ def _module(file: str) -> Any:
 
 
 def compile_ahead() -> None:
-    """Side by side, and while cuDNN makes its first plan. A failure recurs when the kernel is needed."""
+    """Starts compiling the kernels in background threads. Errors appear later, when a kernel is needed."""
 
     def compile_quietly(file: str) -> None:
         with contextlib.suppress(Exception):
@@ -41,7 +41,7 @@ def kernel(name: str) -> Any:
     try:
         return _module(file).get_function(name)
     except CUDA_ERRORS as error:
-        # For a GPU that its NVRTC does not know, CuPy builds for the newest that it does.
+        # If NVRTC does not know this GPU, CuPy compiles for the newest GPU that it knows.
         if error.status == _NO_BINARY and int(cupy.cuda.Device().compute_capability) > max(
             nvrtc.getSupportedArchs()
         ):

@@ -1,4 +1,4 @@
-"""Our kernels' source, and their arguments as the structures that they declare."""
+"""Reads the source of stressgpu's own kernels, and packs their arguments into C structures."""
 
 import functools
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ def source(file: str) -> str:
 
 
 def _structure(fields: Iterable[int]) -> Array:
-    """Every field is 64 bits wide. CuPy passes an array of one element by value."""
+    """Packs 64-bit fields into an array of one element, which CuPy passes to a kernel by value."""
     packed = np.array([field % 2**64 for field in fields], np.uint64)
     return packed.view([("fields", np.uint64, packed.shape)])
 

@@ -1,4 +1,4 @@
-"""Loads the chosen cuDNN and its cuBLAS, and says which files were really mapped."""
+"""Loads the chosen cuDNN and its cuBLAS, and reports which files the process really loaded."""
 
 import ctypes
 from pathlib import Path
@@ -15,15 +15,15 @@ _POINTWISE_DESCRIPTOR = 0  # cudnnBackendDescriptorType_t
 
 
 def _loading_order(file: Path) -> tuple[bool, bool, str]:
-    """Each must be loaded before those that need it, or the loader's search path would supply it."""
+    """Sorts a sub-library before those that need it. Otherwise the loader could take it from another copy."""
     return "_graph." not in file.name, "_ops." not in file.name, file.name
 
 
 class Libraries:
-    """Create this before importing CuPy, which maps a cuBLAS of its own choosing."""
+    """The loaded cuDNN and cuBLAS. Create this before importing CuPy, which would load another cuBLAS."""
 
     def __init__(self, copy: CudnnCopy | None, pinned: bool = True) -> None:
-        """Unless `pinned`, the loader picks the sub-libraries, as it would for the user's program."""
+        """With `pinned`, loads the copy's own sub-libraries. Otherwise the system's loader chooses them."""
         self._copy, self._pinned, self._problem = copy, pinned, "no cuDNN 9 was found"
         self._cudnn: _core.Library | None = None
         if copy is None:
@@ -34,7 +34,7 @@ class Libraries:
                 ctypes.CDLL(str(file))
             self._cudnn = _core.Library(copy.library)
         except (OSError, _core.LoadError) as error:
-            self._problem = f"cuDNN will not load: {error}"
+            self._problem = f"cuDNN cannot be loaded: {error}"
 
     def cudnn(self) -> _core.Library:
         if self._cudnn is None:
@@ -50,7 +50,7 @@ class Libraries:
                 beside_cudnn[-1] if beside_cudnn else load_nvidia_dynamic_lib("cublas").abs_path
             )
         except (OSError, RuntimeError) as error:
-            raise UnavailableError(f"cuBLAS will not load: {error}") from None
+            raise UnavailableError(f"cuBLAS cannot be loaded: {error}") from None
 
     def create_a_handle(self) -> None:
         try:
@@ -58,7 +58,7 @@ class Libraries:
         except _core.StatusError as error:
             raise CallFailedError(error.call, error.status, error.number, error.last_error) from None
 
-    def load_every_part(self) -> None:
+    def load_sub_libraries(self) -> None:
         """Makes cuDNN load its sub-libraries as real work would. Needs no driver, and cuDNN may abort."""
         if self._copy is None or self._cudnn is None:
             raise UnavailableError(self._problem)

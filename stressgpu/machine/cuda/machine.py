@@ -1,4 +1,4 @@
-"""The real machine's parts, each loaded only by the worker that needs it."""
+"""The real machine. Each library is loaded only by the workers that need it."""
 
 import ctypes
 from collections.abc import Sequence
@@ -32,8 +32,8 @@ class RealMachine:
     def libraries(self) -> LibrariesMapped:
         return self._libraries.mapped()
 
-    def load_every_part(self) -> None:
-        self._libraries.load_every_part()
+    def load_sub_libraries(self) -> None:
+        self._libraries.load_sub_libraries()
 
     def installation(self) -> Installation:
         return inspection.installation(self._copy)
@@ -51,12 +51,12 @@ class RealMachine:
         self._held = hold_all_but(self.open(gpu), leave)
 
     def open(self, gpu: Gpu) -> Device:
-        """The GPU must be the first in CUDA_VISIBLE_DEVICES."""
+        """Opens the GPU, which must be the first in CUDA_VISIBLE_DEVICES."""
         libraries = self._libraries
         try:
             from stressgpu.machine.cuda.device import RealDevice
         except ImportError as error:
-            raise UnavailableError(f"CuPy will not load: {error}") from None
+            raise UnavailableError(f"CuPy cannot be loaded: {error}") from None
         return RealDevice(gpu, libraries)
 
     def host(self) -> Host:

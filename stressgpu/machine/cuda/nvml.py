@@ -1,4 +1,4 @@
-"""Telemetry. Any query can be unsupported, and then its reading is None."""
+"""Reads telemetry through NVML. A reading is None if the GPU or driver does not support its query."""
 
 import contextlib
 import ctypes
@@ -12,7 +12,7 @@ from stressgpu.machine.errors import UnavailableError
 from stressgpu.model.events import TelemetrySample
 from stressgpu.model.machine import Gpu
 
-_MOST_EVENTS_PER_SAMPLE = 64
+_MAX_EVENTS_PER_SAMPLE = 64
 _WHOLE_CARD = 0xFFFFFFFF
 
 
@@ -20,10 +20,11 @@ def start() -> None:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        raise UnavailableError(f"NVML will not start: {error}") from None
+        raise UnavailableError(f"NVML cannot start: {error}") from None
 
 
 def ask(query: Callable[..., Any], *arguments: object) -> Any:
+    """Returns the query's result, or None if NVML reports an error."""
     try:
         return query(*arguments)
     except pynvml.NVMLError:
@@ -41,7 +42,7 @@ def instances_of(card: Any) -> list[Any]:
 
 
 def handle_of(uuid: str) -> Any:
-    """A search by UUID fails if any GPU on the way is lost, so only a search by index can tell which is."""
+    """Returns a GPU's NVML handle. A search by UUID fails if any GPU is lost, so it then searches by index."""
     try:
         return pynvml.nvmlDeviceGetHandleByUUID(uuid)
     except pynvml.NVMLError:
@@ -55,14 +56,14 @@ def handle_of(uuid: str) -> Any:
 
 
 def _sram_failed(card: Any) -> bool | None:
-    """Only root may ask."""
+    """Returns whether the SRAM errors are over NVIDIA's threshold. None without root privileges."""
     status = pynvml.c_nvmlEccSramErrorStatus_v1_t()
     answered = ask(pynvml.nvmlDeviceGetSramEccErrorStatus, card, ctypes.byref(status)) is not None
     return bool(status.bThresholdExceeded) if answered else None
 
 
 def bytes_of_this_process(gpu: Gpu) -> int | None:
-    """None where the driver does not know this process by its own id, as in most containers."""
+    """Returns this process's GPU memory. None if the driver has another id for it, as in most containers."""
     try:
         pynvml.nvmlInit()
         processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle_of(gpu.uuid))
@@ -71,7 +72,7 @@ def bytes_of_this_process(gpu: Gpu) -> int | None:
     return next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None)
 
 
-class _Card:
+class _GpuSampler:
     def __init__(self, gpu: Gpu) -> None:
         self.uuid = gpu.uuid
         self.instance = self.handle = None
@@ -102,7 +103,7 @@ class _Card:
         if self.events is None:
             return None
         seen = []
-        for _ in range(_MOST_EVENTS_PER_SAMPLE):
+        for _ in range(_MAX_EVENTS_PER_SAMPLE):
             if (event := ask(pynvml.nvmlEventSetWait_v2, self.events, 0)) is None:
                 break
             if self.instance_id is None or event.gpuInstanceId in (self.instance_id, _WHOLE_CARD):
@@ -155,7 +156,7 @@ class _Card:
 class NvmlMonitor:
     def __init__(self, gpus: Sequence[Gpu]) -> None:
         start()
-        self._cards = [_Card(gpu) for gpu in gpus]
+        self._samplers = [_GpuSampler(gpu) for gpu in gpus]
 
     def sample(self) -> list[TelemetrySample]:
-        return [card.sample() for card in self._cards]
+        return [sampler.sample() for sampler in self._samplers]

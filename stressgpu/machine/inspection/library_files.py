@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stressgpu.machine.cudnn_copies import (
-    folders_within_reach,
+    search_folders,
     import_folders,
     loader_folders,
     matches,
@@ -97,7 +97,7 @@ def find_libraries(copy: CudnnCopy | None, sites: Sites, root: Path) -> tuple[Li
     folders = [file.parent for file in chosen]
     folders += [folder for site in sites for folder in matches(site, *_SITE_SUBFOLDERS)]
     folders += [folder for prefix in _environments(copy) for folder in matches(prefix, *_PREFIX_SUBFOLDERS)]
-    folders += folders_within_reach(root) + matches(root, *_DRIVER_FOLDERS) + _configured_folders(root)
+    folders += search_folders(root) + matches(root, *_DRIVER_FOLDERS) + _configured_folders(root)
     candidates: tuple[tuple[Origin | None, list[Path]], ...] = (
         ("LD_PRELOAD", _preloaded()),
         ("LD_LIBRARY_PATH", _libraries_in(*loader_folders())),

@@ -1,1 +1,1 @@
-"""A machine of NumPy arrays. It corrupts bytes, returns statuses, stalls or dies, and emits no events."""
+"""A simulated machine made of NumPy arrays. Its faults corrupt bytes, return errors, hang or crash."""

@@ -1,4 +1,4 @@
-"""The simulator's stand-in for cuDNN's API log."""
+"""Writes a simulated cuDNN API log."""
 
 import os
 from pathlib import Path

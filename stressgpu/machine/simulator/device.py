@@ -1,4 +1,4 @@
-"""A simulated GPU. Everything happens at once, and a short sleep stands for the time it would take."""
+"""A simulated GPU. Each call finishes immediately, and a short sleep imitates its run time."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -8,7 +8,7 @@ import numpy as np
 
 from stressgpu.machine.buffers import (
     GUARD_BYTES,
-    MOST_RECORDED,
+    MAX_RECORDED,
     Buffer,
     Difference,
     Differences,
@@ -33,11 +33,11 @@ from stressgpu.reference.contraction import Contraction, evaluate
 
 _CALL_SECONDS = 0.002
 _CATCH_UP_SECONDS = 0.01
-_REST_SECONDS = 0.02
+_PAUSE_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
-class _Finished:
+class _FinishedComparison:
     found: Differences
     collected: Callable[[], None] = lambda: None
 
@@ -50,7 +50,7 @@ def _differences(wrong: Array, expected: Array, actual: Array) -> Differences:
     places, size = np.flatnonzero(wrong), actual.itemsize
     entries = (
         Difference(at * size, int(expected.flat[at]), int(actual.flat[at]))
-        for at in places[:MOST_RECORDED].tolist()
+        for at in places[:MAX_RECORDED].tolist()
     )
     return Differences(len(places), tuple(entries))
 
@@ -60,14 +60,14 @@ class SimulatedDevice:
         self.gpu, self.arena, self.mechanism = gpu, arena, mechanism
         self._digests: tuple[tuple[Unit, int], Array] | None = None
         self._busy_until = 0.0
-        # While a comparison is queued, a real card would be at work however slow the host was.
+        # Counts the comparisons not yet read. While there is one, a real GPU would still be busy.
         self.uncollected = 0
         self._has_handle = False
         mechanism.touched("cudaStreamCreate")
 
     def take_time(self) -> None:
-        self.mechanism.card.work(_CALL_SECONDS)
-        # Paced, so that the host's own speed does not make one simulated GPU look slower than its twin.
+        self.mechanism.state.work(_CALL_SECONDS)
+        # A fixed rate, so that the host's speed does not make one simulated GPU look slower than another.
         now = time.monotonic()
         self._busy_until = max(self._busy_until, now - _CATCH_UP_SECONDS) + _CALL_SECONDS
         time.sleep(max(0.0, self._busy_until - now))
@@ -134,7 +134,7 @@ class SimulatedDevice:
                 error = np.abs(to_values(actual[:, payload], dtype) - to_values(wanted[payload], dtype))
             wrong[:, payload] &= ~(error <= tolerance)
         found = _differences(wrong, np.broadcast_to(wanted, actual.shape), actual)
-        pending, self.uncollected = _Finished(found, self._collected), self.uncollected + 1
+        pending, self.uncollected = _FinishedComparison(found, self._collected), self.uncollected + 1
         if poison:
             self.store(actual[:, payload], np.where(wrong[:, payload], actual[:, payload], blank))
         return pending
@@ -145,7 +145,7 @@ class SimulatedDevice:
         self.mechanism.touched("cudaEventSynchronize")
         actual = self.arena.view(buffer).view(np.uint64)
         wanted = actual if expect is None else words(expect, len(actual))
-        pending = _Finished(_differences(wrong := actual != wanted, wanted, actual))
+        pending = _FinishedComparison(_differences(wrong := actual != wanted, wanted, actual))
         if write is not None:
             self.store(actual, np.where(wrong, actual, words(write, len(actual))))
         if buffer.size > GUARD_BYTES:
@@ -200,7 +200,7 @@ class SimulatedDevice:
         return SimulatedDevice(self.gpu, self.arena, self.mechanism)
 
     def close(self) -> None:
-        """A simulated stream holds nothing."""
+        """Does nothing, because a simulated stream has no resources."""
 
     def _collected(self) -> None:
         self.uncollected -= 1
@@ -236,8 +236,8 @@ class _SimulatedPlan:
         self, shared: Mapping[str, Slots], outputs: Mapping[str, Slots], count: int, seed: int
     ) -> None:
         device, calls = self._device, self._simulation.calls
-        idle = not device.uncollected and device.mechanism.card.idle_for > _REST_SECONDS
-        after_rest, self._last_count = idle and min(count, self._last_count) > 1, count
+        idle = not device.uncollected and device.mechanism.state.idle_for > _PAUSE_SECONDS
+        after_pause, self._last_count = idle and min(count, self._last_count) > 1, count
         results = self._results(shared, outputs, seed)
         for slot in range(count):
             device.mechanism.touched(calls[0])
@@ -246,21 +246,21 @@ class _SimulatedPlan:
             first_output = next(iter(written.values()))
             tensor_cores = self._simulation.tensor_cores
             device.mechanism.launched(
-                Launch(calls[0], self.case, tensor_cores, repeated, slot, after_rest, first_output)
+                Launch(calls[0], self.case, tensor_cores, repeated, slot, after_pause, first_output)
             )
             for name, bits in written.items():
                 device.store(device.elements(outputs[name], slot), bits)
             self.calls += len(calls)
             device.take_time()
-            after_rest = False
+            after_pause = False
 
     def close(self) -> None:
-        """A simulated plan holds nothing."""
+        """Does nothing, because a simulated plan has no resources."""
 
     def _results(
         self, shared: Mapping[str, Slots], outputs: Mapping[str, Slots], seed: int
     ) -> Mapping[str, Array]:
-        """Computed from what is really in the input buffers, and again only when that changes."""
+        """Computes the outputs from the input buffers' contents. The result is cached until they change."""
         inputs = {name: slots for name, slots in shared.items() if name not in self.scratch}
         key = (seed, [self._device.elements(slots).tobytes() for slots in inputs.values()])
         if key != self._last[0]:

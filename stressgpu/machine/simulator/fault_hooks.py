@@ -1,4 +1,4 @@
-"""Where a fault can act on the simulated machine, and what it can see there."""
+"""The base class of simulated faults, with a hook for each point at which a fault can act."""
 
 import random
 from dataclasses import dataclass
@@ -23,57 +23,59 @@ CUDNN_VERSIONS = {OUR_CUDNN: "9.19.0", OTHER_CUDNN: "9.10.2"}
 
 @dataclass(frozen=True)
 class Launch:
-    """What a mechanism can see of a call."""
+    """The details of one call that a simulated fault can read."""
 
     call: str
     case: TensorCase
     tensor_cores: bool
-    repeated: bool  # the same plan has run several times already
-    queued: int  # how many calls went just before it, with no gap
-    after_rest: bool  # it starts a burst, and the card has stood idle since the last one
+    queued: int  # how many calls ran just before it, with no gap
+    after_pause: bool  # it is the first of a series of calls, after the GPU was idle
+    after_pause: bool  # it starts a burst, and the card has stood idle since the last one
     output: Array  # bit patterns, to be altered in place
 
 
 class Healthy:
-    """Also the base of every fault. Each hook calls its parent's, so that faults can be combined.
+    """A machine with no fault, and the base class of every fault.
 
-    `draw` gives the same values in each process; `luck` differs.
+    Each hook calls its parent's, so that faults can be combined. `draw` gives the same random values in every
+    process, and `process_random` gives different ones.
     """
 
-    everywhere: ClassVar[bool] = False  # or only on the GPU that was struck
+    everywhere: ClassVar[bool] = False  # True if it acts on every GPU, and not only on the chosen one
 
-    def __init__(self, draw: random.Random, card: SharedGpuState, setup: Setup, struck: bool) -> None:
-        self.card, self.setup, self.struck = card, setup, struck
-        self._luck_seed = draw.getrandbits(64)
-        self.luck = random.Random(self._luck_seed)
-        self.onset = draw.uniform(0.05, 0.4)  # in seconds of work done by the card
+    def __init__(self, draw: random.Random, state: SharedGpuState, setup: Setup, affected: bool) -> None:
+        self.state, self.setup, self.affected = state, setup, affected
+        self._process_seed = draw.getrandbits(64)
+        self.process_random = random.Random(self._process_seed)
+        self.onset = draw.uniform(0.05, 0.4)  # in seconds of work done by the GPU
         self.place, self.bit, self.rate = draw.random(), draw.randrange(8), draw.uniform(0.02, 0.06)
         self.form = draw.randrange(36)  # which of its forms a fault takes
 
     @property
     def begun(self) -> bool:
-        return self.card.busy_seconds >= self.onset
+        return self.state.busy_seconds >= self.onset
 
-    def strikes(self, chance: float) -> bool:
-        if self.begun and self.luck.random() < chance:
-            self.card.strike()
+    def occurs(self, chance: float) -> bool:
+        """Returns True with this probability once the fault has begun, and counts the error."""
+        if self.begun and self.process_random.random() < chance:
+            self.state.count_error()
             return True
         return False
 
     def flip(self, data: Array, place: float | None = None) -> None:
         flat = data.reshape(-1).view("uint8")
-        flat[int((self.luck.random() if place is None else place) * len(flat))] ^= 1 << self.bit
+        flat[int((self.process_random.random() if place is None else place) * len(flat))] ^= 1 << self.bit
 
     def variables(self) -> dict[str, str]:
-        """Those of the user's shell."""
+        """Returns the environment variables of the simulated user's shell."""
         return {}
 
     def is_set(self, name: str) -> bool:
-        """In this process."""
+        """Returns whether the variable is set in this process."""
         return dict(self.setup.variables).get(name, self.variables().get(name)) is not None
 
     def held_bytes(self) -> int:
-        """Of the card's memory, by another program."""
+        """Returns how much of the GPU's memory another program holds."""
         return 0
 
     def described(self, gpu: Gpu) -> Gpu:
@@ -86,20 +88,20 @@ class Healthy:
         return libraries
 
     def loaded(self) -> None:
-        """cuDNN loads its sub-libraries."""
+        """Called when cuDNN loads its sub-libraries."""
 
     def opened(self) -> None:
-        """A process starts to use the card, or the host."""
-        self.luck = random.Random(self._luck_seed + self.card.open())
+        """Called when a process starts to use the GPU or the host."""
+        self.process_random = random.Random(self._process_seed + self.state.open())
 
     def prepared(self, case: TensorCase, free_bytes: int) -> None:
-        """cuDNN sets up a handle and a plan."""
+        """Called when cuDNN sets up a handle and a plan."""
 
     def touched(self, call: str) -> None:
-        """Any use of the card."""
+        """Called on any use of the GPU."""
 
     def stored(self, memory: Array) -> None:
-        """After any write to the card's memory."""
+        """Called after any write to the GPU's memory."""
 
     def launched(self, launch: Launch) -> None:
         if launch.case.library == "cudnn" and self.is_set("CUDA_FORCE_PTX_JIT"):

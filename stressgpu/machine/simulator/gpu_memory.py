@@ -1,4 +1,4 @@
-"""A simulated card's memory, as one process sees it. Addresses are offsets into it."""
+"""A simulated GPU's memory, as one process sees it. Addresses are offsets into it."""
 
 import threading
 import weakref
@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 
 from stressgpu.machine.buffers import ALIGNMENT, Buffer
-from stressgpu.machine.errors import NoRoomError
+from stressgpu.machine.errors import OutOfMemoryError
 from stressgpu.reference.bit_patterns import Array
 
 
@@ -26,7 +26,7 @@ class Arena:
             return sum(allocation.size for allocation in self._live)
 
     def allocate(self, size: int) -> Buffer:
-        """First fit."""
+        """Allocates the first gap that is large enough."""
         with self._lock:
             start, rounded = 0, -(-size // ALIGNMENT) * ALIGNMENT
             for taken in sorted(self._live, key=lambda allocation: allocation.ptr):
@@ -34,7 +34,7 @@ class Arena:
                     break
                 start = taken.ptr + taken.size
             if start + rounded > len(self.memory):
-                raise NoRoomError("cudaMalloc found too little free memory")
+                raise OutOfMemoryError("cudaMalloc found too little free memory")
             self._live.add(allocation := _Allocation(start, rounded))
         return Buffer(allocation, 0, size)
 

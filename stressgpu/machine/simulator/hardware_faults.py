@@ -1,4 +1,4 @@
-"""Broken parts. Each is a mechanism that acts on whatever work meets its conditions."""
+"""Simulated hardware faults. Each affects any work that meets its conditions."""
 
 from msgspec.structs import replace
 
@@ -19,16 +19,16 @@ class MemoryFault(Healthy):
 
 
 class ComputeFault(Healthy):
-    """One multiprocessor errs now and then, whichever of its units is working."""
+    """One multiprocessor sometimes gives a wrong result, in any of its units."""
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
-        if self.strikes(self.rate):
+        if self.occurs(self.rate):
             self.flip(launch.output)
 
     def exercised(self, unit: Unit, multiprocessors: Array, digests: Array) -> None:
         super().exercised(unit, multiprocessors, digests)
-        if self.strikes(4 * self.rate):
+        if self.occurs(4 * self.rate):
             digests[multiprocessors == int(self.place * MULTIPROCESSORS), 0] ^= 1 << self.bit
 
 
@@ -46,34 +46,34 @@ class BadSm(Healthy):
             digests[multiprocessors == int(self.place * MULTIPROCESSORS)] ^= 1 << self.bit
 
 
-class MarginalCard(Healthy):
-    """Launches fail now and then when they come back to back. No result is ever wrong."""
+class UnstableGpu(Healthy):
+    """Launches sometimes fail when there is no gap between them. No result is ever wrong."""
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
-        if launch.queued and self.strikes(self.rate / 2):
+        if launch.queued and self.occurs(self.rate / 2):
             raise execution_failed(launch.call)
 
 
 class Power(Healthy):
-    """The supply sags when the load comes back after a short rest."""
+    """The voltage drops when the load returns after a short pause, and a result is wrong."""
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
-        if launch.after_rest and self.strikes(0.5 + self.place / 2):
+        if launch.after_pause and self.occurs(0.5 + self.place / 2):
             self.flip(launch.output)
 
 
 class Thermal(Healthy):
-    """The cooler has failed: work heats the card until the hardware slows it, and then it errs."""
+    """The cooler has failed. The GPU heats up until it slows itself down, and then gives wrong results."""
 
     @property
     def celsius(self) -> int:
-        return min(98, round(60 + 35 * self.card.busy_seconds / (self.onset + 0.5)))
+        return min(98, round(60 + 35 * self.state.busy_seconds / (self.onset + 0.5)))
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
-        if self.celsius >= 95 and self.strikes(self.rate / 4):
+        if self.celsius >= 95 and self.occurs(self.rate / 4):
             self.flip(launch.output)
 
     def sampled(self, sample: TelemetrySample) -> TelemetrySample:
@@ -82,21 +82,21 @@ class Thermal(Healthy):
 
 
 class Pcie(Healthy):
-    """A bad riser: a narrow link that replays, and now and then delivers a large transfer altered."""
+    """A bad riser. The link is narrow, resends packets, and sometimes corrupts a large transfer."""
 
     def transferred(self, data: Array) -> None:
         super().transferred(data)
-        if data.nbytes >= 2**18 and self.luck.random() < 0.5 + self.rate:
-            self.card.strike()
+        if data.nbytes >= 2**18 and self.process_random.random() < 0.5 + self.rate:
+            self.state.count_error()
             self.flip(data)
 
     def sampled(self, sample: TelemetrySample) -> TelemetrySample:
-        replays = int(50 * self.card.busy_seconds) + 9 * self.card.strikes
+        replays = int(50 * self.state.busy_seconds) + 9 * self.state.error_count
         return replace(super().sampled(sample), link_width=4, pcie_replays=replays)
 
 
 class GpuLost(Healthy):
-    """The card falls off the bus, and stays off."""
+    """The GPU disappears from the PCIe bus permanently."""
 
     def touched(self, call: str) -> None:
         super().touched(call)
@@ -104,22 +104,22 @@ class GpuLost(Healthy):
             raise CallFailedError(call, "cudaErrorLaunchFailure", 719)
 
     def sampled(self, sample: TelemetrySample) -> TelemetrySample:
-        # Some cards go with no Xid.
+        # Some GPUs disappear without an Xid.
         lost = TelemetrySample(gpu=sample.gpu, lost=True, xids=(79,) * (self.bit % 2))
         return lost if self.begun else super().sampled(sample)
 
 
 class HostFault(Healthy):
-    """One CPU core errs now and then. So, rarely, does cuDNN's own code, for any GPU."""
+    """One CPU core sometimes gives a wrong result. Rarely, this makes cuDNN's host code fail on any GPU."""
 
     everywhere = True
 
     def computed_on_cpu(self, core: int, result: Array) -> None:
         super().computed_on_cpu(core, result)
-        if core == int(self.place * CPU_CORES) and self.luck.random() < 4 * self.rate:
+        if core == int(self.place * CPU_CORES) and self.process_random.random() < 4 * self.rate:
             self.flip(result)
 
     def prepared(self, case: TensorCase, free_bytes: int) -> None:
         super().prepared(case, free_bytes)
-        if self.strikes(self.rate / 4):
+        if self.occurs(self.rate / 4):
             raise internal_error("cudnnCreate")

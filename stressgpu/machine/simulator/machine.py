@@ -41,7 +41,7 @@ _POWER_LIMIT = 300.0
 _CPU_SECONDS = 0.01
 _CUDA_VERSION = 12090
 _ORIGINS: tuple[Origin, ...] = ("wheel", "system")
-_NO_SUCH_PID = 2**22 + 1  # beyond Linux's range, so that following the advice can end no real process
+_NO_SUCH_PID = 2**22 + 1  # not a valid id, so a user who follows the advice cannot end a real process
 
 
 def _uuid(index: int) -> str:
@@ -70,15 +70,15 @@ class _SimulatedHost:
 
 
 class _SimulatedMonitor:
-    def __init__(self, cards: dict[str, Healthy]) -> None:
-        self._cards = cards
+    def __init__(self, mechanisms: dict[str, Healthy]) -> None:
+        self._mechanisms = mechanisms
 
     def sample(self) -> list[TelemetrySample]:
-        return [mechanism.sampled(self._reading(uuid, mechanism)) for uuid, mechanism in self._cards.items()]
+        return [mechanism.sampled(self._reading(uuid, mechanism)) for uuid, mechanism in self._mechanisms.items()]
 
     @staticmethod
     def _reading(uuid: str, mechanism: Healthy) -> TelemetrySample:
-        busy = mechanism.card.busy
+        busy = mechanism.state.busy
         return TelemetrySample(
             gpu=uuid,
             watts=0.98 * _POWER_LIMIT if busy else 40.0,
@@ -100,14 +100,14 @@ class SimulatedMachine:
     def __init__(self, spec: SimulatedSpec, setup: Setup = Setup()) -> None:  # noqa: B008 (frozen)
         self._spec, self._copy = spec, setup.cudnn or spec.cudnn or OUR_CUDNN
         self._setup = replace(setup, cudnn=self._copy)
-        self._struck = random.Random(spec.seed).choice(spec.in_use or range(spec.gpus))
+        self._affected_gpu = random.Random(spec.seed).choice(spec.in_use or range(spec.gpus))
         self._cuda_started_in: int | None = None
 
     def _mechanism(self, index: int) -> Healthy:
-        spec, struck = self._spec, index == self._struck
+        spec, affected = self._spec, index == self._affected_gpu
         draw = random.Random(f"mechanism {spec.seed}")
-        return mechanism_of(spec.scenario, struck)(
-            draw, SharedGpuState(spec.board, index), self._setup, struck
+        return mechanism_of(spec.scenario, affected)(
+            draw, SharedGpuState(spec.shared_memory, index), self._setup, affected
         )
 
     def inventory(self) -> Inventory:
@@ -141,13 +141,13 @@ class SimulatedMachine:
             cuda_version=_CUDA_VERSION,
             pinned=self._setup.pinned,
         )
-        return self._mechanism(self._struck).mapped(own)
+        return self._mechanism(self._affected_gpu).mapped(own)
 
-    def load_every_part(self) -> None:
-        self._mechanism(self._struck).loaded()
+    def load_sub_libraries(self) -> None:
+        self._mechanism(self._affected_gpu).loaded()
 
     def installation(self) -> Installation:
-        mechanism = self._mechanism(self._struck)
+        mechanism = self._mechanism(self._affected_gpu)
         copies = (
             LibraryFile(name="cudnn", path=copy.library, origin=origin, version=version)
             for (copy, version), origin in zip(CUDNN_VERSIONS.items(), _ORIGINS, strict=True)
@@ -161,14 +161,14 @@ class SimulatedMachine:
             modules=("nvidia", "nvidia_uvm"),
         )
         cache = JitCache(path="/SIMULATED/home/.nv/ComputeCache", exists=True, free_bytes=100 * GIB)
-        sound = Installation(
+        healthy = Installation(
             driver=driver,
             libraries=tuple(copies),
             cache=cache,
             variables=mechanism.variables(),
             kernel_log=(),
         )
-        return mechanism.inspected(sound)
+        return mechanism.inspected(healthy)
 
     def gpu_states(self) -> tuple[GpuState, ...]:
         held = {index: self._mechanism(index).held_bytes() for index in range(self._spec.gpus)}
@@ -193,11 +193,11 @@ class SimulatedMachine:
 
     def hold(self, gpu: Gpu, leave: int) -> None:
         held = hold_all_but(self.open(gpu), leave)
-        self._mechanism(gpu.index).card.hold(sum(buffer.size for buffer in held))
+        self._mechanism(gpu.index).state.hold(sum(buffer.size for buffer in held))
 
     def _free_bytes(self, gpu: Gpu) -> int:
         mechanism = self._mechanism(gpu.index)
-        return gpu.total_bytes - mechanism.held_bytes() - mechanism.card.held_bytes
+        return gpu.total_bytes - mechanism.held_bytes() - mechanism.state.held_bytes
 
     def open(self, gpu: Gpu) -> Device:
         mechanism = self._mechanism(gpu.index)
@@ -205,7 +205,7 @@ class SimulatedMachine:
         return SimulatedDevice(gpu, Arena(self._free_bytes(gpu)), mechanism)
 
     def host(self) -> Host:
-        mechanism = self._mechanism(self._struck)
+        mechanism = self._mechanism(self._affected_gpu)
         mechanism.opened()
         return _SimulatedHost(mechanism)
 

@@ -1,4 +1,4 @@
-"""The scenarios by name, and the three that strike once and leave no trace."""
+"""The table of simulator scenarios, and the three faults that happen only once."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ from stressgpu.machine.simulator.fault_hooks import Healthy, Launch
 class _Once(Healthy):
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
-        if launch.repeated and self.begun and self.card.first_time():
+        if launch.repeated and self.begun and self.state.first_time():
             self.happen()
 
     def happen(self) -> None:
@@ -39,7 +39,7 @@ SCENARIOS: dict[str, type[Healthy]] = {
     "gpu-memory-exhausted": software.MemoryHeld,
     "library-mismatch": software.MixedLibraries,
     "arch-unsupported": software.NoKernelImage,
-    "driver-state": software.WedgedDriver,
+    "driver-state": software.StuckDriver,
     "jit-cache": software.StaleCache,
     "cudnn-bug": software.LibraryBug,
     "cudnn-race": software.LibraryRace,
@@ -47,7 +47,7 @@ SCENARIOS: dict[str, type[Healthy]] = {
     "gpu-memory-fault": hardware.MemoryFault,
     "gpu-compute-fault": hardware.ComputeFault,
     "bad-sm": hardware.BadSm,
-    "flaky-status-hardware": hardware.MarginalCard,
+    "flaky-status-hardware": hardware.UnstableGpu,
     "power": hardware.Power,
     "thermal": hardware.Thermal,
     "pcie": hardware.Pcie,
@@ -59,8 +59,8 @@ SCENARIOS: dict[str, type[Healthy]] = {
 }
 
 
-def mechanism_of(scenarios: str, struck: bool) -> type[Healthy]:
-    """What acts on one card, of one scenario or of several with commas between them."""
+def mechanism_of(scenarios: str, affected: bool) -> type[Healthy]:
+    """Returns the class of the faults on one GPU. `scenarios` has one or more names, separated by commas."""
     faults = dict.fromkeys(SCENARIOS[name] for name in scenarios.split(","))
-    acting = [fault for fault in faults if fault is not Healthy and (struck or fault.everywhere)]
+    acting = [fault for fault in faults if fault is not Healthy and (affected or fault.everywhere)]
     return type("Mechanism", (*acting, Healthy), {})

@@ -1,4 +1,4 @@
-"""Broken installations and library bugs. Several give one status, and only experiments tell them apart."""
+"""Simulated installation faults and library bugs. Several give the same status, as real ones do."""
 
 from pathlib import PurePath
 
@@ -22,34 +22,34 @@ class MemoryHeld(Healthy):
     everywhere = True
 
     def held_bytes(self) -> int:
-        return MEMORY_BYTES - 1024 * int(8 + 48 * self.place) if self.struck else 0
+        return MEMORY_BYTES - 1024 * int(8 + 48 * self.place) if self.affected else 0
 
     def prepared(self, case: TensorCase, free_bytes: int) -> None:
         super().prepared(case, free_bytes)
-        if self.struck and free_bytes < _HANDLE_BYTES:
+        if self.affected and free_bytes < _HANDLE_BYTES:
             raise internal_error("cudnnCreate")
 
 
 class MixedLibraries(Healthy):
-    """The loader supplies one sub-library from the other copy. Pinning does not help against a preload."""
+    """The loader takes one sub-library from the other copy. With LD_PRELOAD, pinning does not prevent it."""
 
     everywhere = True
-    _STRAY = str(PurePath(OTHER_CUDNN.library).with_name("libcudnn_graph.so.9"))
+    _OTHER_COPYS_FILE = str(PurePath(OTHER_CUDNN.library).with_name("libcudnn_graph.so.9"))
 
     def variables(self) -> dict[str, str]:
-        preloaded = {"LD_PRELOAD": self._STRAY}
-        on_the_path = {"LD_LIBRARY_PATH": str(PurePath(self._STRAY).parent)}
+        preloaded = {"LD_PRELOAD": self._OTHER_COPYS_FILE}
+        on_the_path = {"LD_LIBRARY_PATH": str(PurePath(self._OTHER_COPYS_FILE).parent)}
         return super().variables() | (preloaded if self.form % 2 else on_the_path)
 
     @property
     def _mixed(self) -> bool:
-        strays = self.is_set("LD_PRELOAD") or (self.is_set("LD_LIBRARY_PATH") and not self.setup.pinned)
-        return strays and self.setup.cudnn == OUR_CUDNN
+        loads_other_copy = self.is_set("LD_PRELOAD") or (self.is_set("LD_LIBRARY_PATH") and not self.setup.pinned)
+        return loads_other_copy and self.setup.cudnn == OUR_CUDNN
 
     def mapped(self, libraries: LibrariesMapped) -> LibrariesMapped:
         libraries = super().mapped(libraries)
         ours = str(PurePath(OUR_CUDNN.library).with_name("libcudnn_ops.so.9"))
-        return replace(libraries, files=(*libraries.files, ours, self._STRAY)) if self._mixed else libraries
+        return replace(libraries, files=(*libraries.files, ours, self._OTHER_COPYS_FILE)) if self._mixed else libraries
 
     def loaded(self) -> None:
         super().loaded()
@@ -65,7 +65,7 @@ class MixedLibraries(Healthy):
 
 
 class NoKernelImage(Healthy):
-    """Either one card is older than our cuDNN allows, or a variable hides the compiled kernels."""
+    """Either one GPU is too old for this cuDNN, or a variable makes CUDA ignore the compiled kernels."""
 
     everywhere = True
 
@@ -78,7 +78,7 @@ class NoKernelImage(Healthy):
 
     @property
     def _is_old(self) -> bool:
-        return self.struck and self.form % 2 == 1
+        return self.affected and self.form % 2 == 1
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
@@ -86,8 +86,8 @@ class NoKernelImage(Healthy):
             raise execution_failed(launch.call)
 
 
-class WedgedDriver(Healthy):
-    """Since a suspend, the driver lists the GPUs and gives their readings, but makes no context."""
+class StuckDriver(Healthy):
+    """After a suspend, the driver lists the GPUs and gives their readings, but cannot create a context."""
 
     everywhere = True
 
@@ -100,7 +100,7 @@ class WedgedDriver(Healthy):
 
 
 class StaleCache(Healthy):
-    """The user's JIT cache holds a bad kernel, for every convolution or for the 3-D ones. It looks sound."""
+    """The JIT cache has a bad kernel for all convolutions or the 3-D ones. Its files look normal."""
 
     everywhere = True
 
@@ -122,7 +122,7 @@ class _InOneCopy(Healthy):
 
 
 class LibraryBug(_InOneCopy):
-    """One algorithm always errs on one kind of shape, with a wrong value or with a status."""
+    """One algorithm always fails on one kind of shape, with a wrong value or an error status."""
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
@@ -140,19 +140,19 @@ class LibraryBug(_InOneCopy):
 
 
 class LibraryRace(_InOneCopy):
-    """One algorithm gives a wrong value now and then, anywhere in its output."""
+    """One algorithm sometimes gives a wrong value, at a random position in its output."""
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
         racy = launch.case.algorithm == ("conv-forward", "legacy", TENSOR_CORE_ENGINE.index)
-        if racy and self.in_our_cudnn(launch) and self.strikes(self.rate):
+        if racy and self.in_our_cudnn(launch) and self.occurs(self.rate):
             self.flip(launch.output)
 
 
 class SharingBug(_InOneCopy):
-    """Launches fail now and then while another process is using the card."""
+    """Launches sometimes fail while another process is using the GPU."""
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
-        if self.card.shared and self.in_our_cudnn(launch) and self.luck.random() < 0.04 + self.rate:
+        if self.state.shared and self.in_our_cudnn(launch) and self.process_random.random() < 0.04 + self.rate:
             raise execution_failed(launch.call)

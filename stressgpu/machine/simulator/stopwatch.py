@@ -1,4 +1,4 @@
-"""Made-up times for a simulated plan's steps. Like real ones, they vary more between passes than within."""
+"""Simulated times for a plan's steps. Like real ones, they vary more between passes than within one."""
 
 import random
 import time
@@ -17,7 +17,7 @@ _MICROSECONDS = {
     "first launch": 1e4,
     "handle": 1e3,
 }
-_OTHER_COPYS_TENSOR_CORES = 1.5  # times as slow, so that a comparison has something to find
+_OTHER_COPY_SLOWDOWN = 1.5  # times as slow, so that a comparison has something to find
 
 
 class SimulatedStopwatch:
@@ -25,12 +25,12 @@ class SimulatedStopwatch:
         self.clock: Clock | None = None
         self._simulation, self._case = simulation, simulation.case
         self._is_other_copy = mechanism.setup.cudnn == OTHER_CUDNN
-        # Not the mechanism's own luck, which must fall in the same way whether or not calls are timed.
-        self._luck = random.Random(self._case.seed)
-        self._mood = self._luck.lognormvariate(0, 0.01)
+        # A separate generator, so that timing does not change when a fault occurs.
+        self._random = random.Random(self._case.seed)
+        self._pass_factor = self._random.lognormvariate(0, 0.01)
         self._laps: Laps = defaultdict(list)
         for step in ["first handle"] * has_first_handle + ["first query", "first set-up", "first launch"]:
-            self._note(step)
+            self._record(step)
 
     @contextmanager
     def timing(self, launches: int) -> Iterator[None]:
@@ -43,17 +43,17 @@ class SimulatedStopwatch:
             rebuild = getattr(self._case, "rebuild", "nothing")
             steps = ["handle"] * (rebuild == "handle") + ["set-up"] * (rebuild != "nothing")
             for step in [*self._simulation.calls_per_batch, *[*steps, *self._simulation.calls] * launches]:
-                self._note(step)
+                self._record(step)
 
     def take(self) -> Laps:
         laps, self._laps = self._laps, defaultdict(list)
         return dict(laps)
 
-    def _note(self, step: str) -> None:
+    def _record(self, step: str) -> None:
         case, usual = self._case, _MICROSECONDS.get(step, 20.0)
         if self.clock == "device":
             tensor_cores = self._simulation.tensor_cores
             usual += case.flops / (4e4 if tensor_cores else 5e3)
             if self._is_other_copy and tensor_cores and case.has_engines:
-                usual *= _OTHER_COPYS_TENSOR_CORES
-        self._laps[step].append(round(1000 * usual * self._mood * self._luck.lognormvariate(0, 0.003)))
+                usual *= _OTHER_COPY_SLOWDOWN
+        self._laps[step].append(round(1000 * usual * self._pass_factor * self._random.lognormvariate(0, 0.003)))

@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from stressgpu.machine.buffers import ALIGNMENT, Buffer, Pending
-from stressgpu.machine.errors import NoRoomError
+from stressgpu.machine.errors import OutOfMemoryError
 from stressgpu.machine.protocols import Device
 from stressgpu.model.faults import Check
 from stressgpu.model.machine import GIB, MIB
@@ -28,11 +28,11 @@ class Region:
                 break
             try:
                 self._pieces.append((self.size, device.allocate(wanted)))
-            except NoRoomError:
+            except OutOfMemoryError:
                 break
             self.size += wanted
         if not self.size:
-            raise NoRoomError(f"only {device.free_bytes() // MIB} MiB of GPU memory is free")
+            raise OutOfMemoryError(f"only {device.free_bytes() // MIB} MiB of GPU memory is free")
 
     def sweep(
         self,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from stressgpu.machine.errors import NoRoomError
+from stressgpu.machine.errors import OutOfMemoryError
 from stressgpu.model.cases import RamCase
 from stressgpu.model.events import CoverageReached
 from stressgpu.model.machine import MIB
@@ -44,7 +44,7 @@ class RamTest(Operation[RamCase]):
         case, host, meter, until = self.case, context.host, context.meter, context.until
         limit = min(case.bytes, host.spare_bytes())
         if limit < _PIECE_BYTES:
-            raise NoRoomError(f"only {limit // MIB} MiB of host memory can be used")
+            raise OutOfMemoryError(f"only {limit // MIB} MiB of host memory can be used")
         pieces, written = list[Array](), _RamPattern(WordPattern("random", case.seed))
         stop_growing = time.monotonic() + (until - time.monotonic()) / 3
         while not pieces or ((len(pieces) + 1) * _PIECE_BYTES <= limit and time.monotonic() < stop_growing):

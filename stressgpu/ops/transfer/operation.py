@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from stressgpu.machine.buffers import ALIGNMENT
-from stressgpu.machine.errors import NoRoomError
+from stressgpu.machine.errors import OutOfMemoryError
 from stressgpu.model.cases import TransferCase
 from stressgpu.model.machine import MIB
 from stressgpu.model.seeds import derive
@@ -28,7 +28,7 @@ class TransferTest(Operation[TransferCase]):
         case, device, meter = self.case, context.device, context.meter
         size = min(_MAX_BYTES, usable_bytes(device) // 16) // ALIGNMENT * ALIGNMENT
         if not size:
-            raise NoRoomError("no GPU memory is free")
+            raise OutOfMemoryError("no GPU memory is free")
         peer = device.allocate_on_peer(size) if case.route == "to-peer" else None
         on_host, on_device = (
             [device.allocate_pinned(size) for _ in range(2)],

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.workload_counters import MOST_SKIPS, is_excuse
+from stressgpu.diagnose.workload_counters import MAX_SKIPS, is_excuse
 from stressgpu.model import events
 from stressgpu.model.events import Event, TelemetrySample, WorkDone
 
@@ -60,7 +60,7 @@ def _without_routine_events(lines: Iterable[Event], evidence: Evidence) -> Itera
                     yield event
             case events.Skipped() if not is_excuse(event):
                 skips[event.gpu, event.workload] += 1
-                if skips[event.gpu, event.workload] <= MOST_SKIPS:
+                if skips[event.gpu, event.workload] <= MAX_SKIPS:
                     yield event
             case events.FaultRepeated():
                 repeats[event.identity] += event.count

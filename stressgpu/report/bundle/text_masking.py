@@ -41,8 +41,8 @@ _ORDINARY_WORDS = frozenset((*_COMMON_WORDS.split(), *_OWN_NAMES))
 _SHORT_WORDS = "an as at be by cu do id if in io is it ld nn no np nv of on op or py re sm so tf to up"
 _GPU_MODEL = re.compile(r"(?:[abhlptv](?:\d|\d\d?0|\d\d00|16)|(?:g[bh]|[rg]tx)\d{1,4})[a-z]?")
 _ALIAS = re.compile(r"(?:USER|HOST|SERIAL|SECRET)\d*")
-_LONGEST_SHORT_NAME, _SHORTEST_UNMISTAKABLE_NAME = 2, 6
-_SHORTEST_SECRET, _SHORTEST_NUMBER = 6, 4
+_MAX_SHORT_NAME_LENGTH, _MIN_UNMISTAKABLE_NAME_LENGTH = 2, 6
+_MIN_SECRET_LENGTH, _MIN_NUMBER_LENGTH = 6, 4
 
 _NAME = r"\w(?:[\w.-]{0,62}\w)?"
 # Contexts in which a word must be a name. Each group is named after the kind of name that it captures.
@@ -99,7 +99,7 @@ def _has_private_value(setting: re.Match[str]) -> bool:
 def _is_ordinary(name: str) -> bool:
     """Whether `name` is too common to identify anyone, and so must not be masked everywhere."""
     if name.isdecimal():
-        return len(name) < _SHORTEST_NUMBER
+        return len(name) < _MIN_NUMBER_LENGTH
     return name.lower() in _ORDINARY_WORDS or bool(
         _GPU_MODEL.fullmatch(name.lower()) or _ALIAS.fullmatch(name)
     )
@@ -108,7 +108,7 @@ def _is_ordinary(name: str) -> bool:
 def _pattern_anywhere(name: str) -> str:
     """Returns a pattern that finds `name` as a word. A long name is also found at either end of a word."""
     quoted = re.escape(name)
-    if len(name) >= _SHORTEST_UNMISTAKABLE_NAME:
+    if len(name) >= _MIN_UNMISTAKABLE_NAME_LENGTH:
         return rf"(?<![a-z]){quoted}|{quoted}(?![a-z])"
     return rf"(?<![a-z]){quoted}(?![a-z])"
 
@@ -123,7 +123,7 @@ def _pattern_as_name(name: str) -> str:
     if name.isdecimal():  # but not in 1/N, N-2, -N or 1.N
         before = r"(?:(?<=_)|(?<=[a-z]-)|(?<=(?<!\d)[/\\])|(?<=[a-z]\d[/\\]))"
         after = r"(?=_|[-./\\][a-z])"
-    elif len(name) > _LONGEST_SHORT_NAME:
+    elif len(name) > _MAX_SHORT_NAME_LENGTH:
         return _pattern_anywhere(name)
     elif len(name) == 1 or name in _SHORT_WORDS.split():
         return folder
@@ -182,7 +182,7 @@ class Names:
             return
         alias, is_name = self.alias(kind, name), kind in ("USER", "HOST")
         for spelling in filter(None, _spellings(kind, name)):
-            if not _is_ordinary(spelling) if is_name else len(spelling) >= _SHORTEST_SECRET:
+            if not _is_ordinary(spelling) if is_name else len(spelling) >= _MIN_SECRET_LENGTH:
                 self._words.setdefault(word := spelling.lower(), alias)
                 if not is_name:
                     self._word_patterns[word] = _pattern_anywhere(word)

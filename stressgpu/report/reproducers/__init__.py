@@ -16,7 +16,7 @@ from stressgpu.report.reproducers.cpp_quoting import braced, literal
 from stressgpu.report.reproducers.exit_codes import Exit
 from stressgpu.report.reproducers.header_comment import header
 
-_MOST_QUEUED, _MOST_QUEUED_BYTES = 64, 256 * MIB
+_MAX_QUEUED, _MAX_QUEUED_BYTES = 64, 256 * MIB
 # The type on the host, then cuDNN's data, compute and math types, as in csrc/precision.cpp.
 _TYPES: dict[DType, tuple[str, str, str, str]] = {
     "fp64": ("double", "DOUBLE", "DOUBLE", "DEFAULT"),
@@ -79,14 +79,14 @@ def _setting(reproducer: Reproducer, operation: dict[str, Any]) -> dict[str, obj
     short = fault_conditions.short_of_memory(fault)
     calls = max(operation["fewest_calls"], -(-reproducer.calls // conditions.threads))
     # Spare outputs must not be what uses up the memory.
-    room = 0 if short or conditions.light else _MOST_QUEUED_BYTES
+    room = 0 if short or conditions.light else _MAX_QUEUED_BYTES
     return {
         "conditions": conditions,
         "setup": conditions.setup,
         "variables": fault_conditions.variables(fault),
         "launches": max(1, reproducer.launches),
         "calls": calls,
-        "batch": max(1, min(_MOST_QUEUED, calls - 1, room // operation["output_bytes"])),
+        "batch": max(1, min(_MAX_QUEUED, calls - 1, room // operation["output_bytes"])),
         "period_microseconds": max(2, round((conditions.period or 0) * 1e6)),
         "company": conditions.processes * conditions.threads > 1,
         "symptom": fault_conditions.symptom(fault),

@@ -11,7 +11,7 @@ from stressgpu.report.reproducers.cpp_quoting import comment, wrapped
 from stressgpu.report.reproducers.exit_codes import Exit
 
 FLAGS = ("-std=c++17", "-O3", "-pthread")
-_LONGEST_DETAIL = 1500
+_MAX_DETAIL_LENGTH = 1500
 
 
 def header(reproducer: Reproducer, simulated: bool, cudnn_version: str | None) -> str:
@@ -23,7 +23,7 @@ def header(reproducer: Reproducer, simulated: bool, cudnn_version: str | None) -
         lines += wrapped(f"It was shrunk from: {reproducer.shrunk_from.label}", rest="  ")
     version = f" with cuDNN {cudnn_version}" if cudnn_version else ""
     lines += ["", *wrapped(f"Seen{version}{f' on {fault.gpu}' if fault.gpu else ''}:")]
-    detail = fault.detail[:_LONGEST_DETAIL] + " [...]" * (len(fault.detail) > _LONGEST_DETAIL)
+    detail = fault.detail[:_MAX_DETAIL_LENGTH] + " [...]" * (len(fault.detail) > _MAX_DETAIL_LENGTH)
     lines += wrapped(detail, "  ", "  ")
     if fault.provoked:
         lines.append("  The conditions below provoked it on purpose, so it says nothing against the machine.")

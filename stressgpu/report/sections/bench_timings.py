@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from stressgpu.model import bench
-from stressgpu.model.bench import LEAST_PASSES, LEAST_SAMPLES_FOR_P99, Measurement, Outcome, TimingChange
+from stressgpu.model.bench import MIN_PASSES, MIN_SAMPLES_FOR_P99, Measurement, Outcome, TimingChange
 from stressgpu.model.report import GpuReport, Report
 from stressgpu.model.trials import BENCH
 from stressgpu.report import wording
@@ -31,7 +31,7 @@ _NOT_COMPARED: dict[Outcome, str] = {
     "only-now": "Only in this run",
     "only-earlier": "Only in the earlier run",
     "other-size": "Not compared, because the two runs used different sizes",
-    "too-few-passes": f"Not compared, because a run had fewer than {LEAST_PASSES} passes",
+    "too-few-passes": f"Not compared, because a run had fewer than {MIN_PASSES} passes",
 }
 _FLAGS: dict[Outcome, Cell] = {"slower": Cell("SLOWER", "incomplete"), "faster": Cell("FASTER", "pass")}
 _TOO_FEW = "few"
@@ -147,7 +147,7 @@ def _legend(report: Report) -> Iterator[str]:
         yield "These times are SIMULATED, and say nothing about any real GPU or cuDNN."
     yield "Spread is the interquartile range, as a percentage of the median."
     if any(each.p99_us is None for each in report.timings):
-        yield f'"{_TOO_FEW}": too few samples for a 99th percentile, which needs {LEAST_SAMPLES_FOR_P99}.'
+        yield f'"{_TOO_FEW}": too few samples for a 99th percentile, which needs {MIN_SAMPLES_FOR_P99}.'
 
 
 def comparison_section(report: Report) -> Section:

@@ -166,7 +166,7 @@ REFUSALS = {
 
 @pytest.mark.parametrize("words", REFUSALS)
 def test_any_other_file_is_refused_in_one_line(tmp_path, monkeypatch, words):
-    monkeypatch.setattr(bench_reports, "MOST_CHARACTERS", 250_000)
+    monkeypatch.setattr(bench_reports, "MAX_CHARACTERS", 250_000)
     (tmp_path / "report.json").write_text(REFUSALS[words])
     with pytest.raises(UsageError, match=r"^--compare: .*report\.json .*\Z") as caught:
         read_bench(tmp_path, simulated=True)

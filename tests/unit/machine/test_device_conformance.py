@@ -5,8 +5,8 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from stressgpu.machine.buffers import GUARD_BYTES, MOST_RECORDED, Difference
-from stressgpu.machine.errors import NoRoomError
+from stressgpu.machine.buffers import GUARD_BYTES, MAX_RECORDED, Difference
+from stressgpu.machine.errors import OutOfMemoryError
 from stressgpu.model.cases import GemmCase, Unit
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.tensors import DensePattern, IntegerPattern, Tensor, WordPattern
@@ -113,7 +113,7 @@ def test_poison_overwrites_what_matched_and_keeps_what_did_not(device):
 
 def test_every_difference_is_counted_and_some_are_recorded(device):
     found = device.compare(filled(device, "fp32", DensePattern(1)), None, None).result()
-    assert (found.count, len(found.recorded)) == (ELEMENTS, MOST_RECORDED)
+    assert (found.count, len(found.recorded)) == (ELEMENTS, MAX_RECORDED)
 
 
 @pytest.mark.parametrize("descending", [False, True])
@@ -164,7 +164,7 @@ def test_every_multiprocessor_gives_the_same_digests_and_they_follow_the_seed(de
 
 
 def test_memory_is_refused_when_there_is_none_and_comes_back_when_dropped(device):
-    with pytest.raises(NoRoomError):
+    with pytest.raises(OutOfMemoryError):
         device.allocate(2 * device.gpu.total_bytes)
     size, before = device.free_bytes() // 8, device.free_bytes()
     buffer = device.allocate(size)

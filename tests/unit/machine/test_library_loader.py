@@ -23,7 +23,7 @@ from stressgpu.model.machine import CudnnCopy
 libraries = Libraries(CudnnCopy(sys.argv[1]), pinned=sys.argv[2] == "True")
 before, failure = libraries.mapped().files, None
 try:
-    libraries.load_every_part()
+    libraries.load_sub_libraries()
 except CallFailedError as error:
     failure = [error.call, error.status, error.number]
 print(json.dumps({"before": before, "failure": failure, **msgspec.structs.asdict(libraries.mapped())}))
@@ -84,7 +84,7 @@ def test_a_cudnn_that_is_absent_or_will_not_load_is_unavailable(tmp_path, pinned
     (tmp_path / "libcudnn.so.9").write_text("not a library")
     for copy, problem in (
         (None, "no cuDNN 9"),
-        (CudnnCopy(str(tmp_path / "libcudnn.so.9")), "will not load"),
+        (CudnnCopy(str(tmp_path / "libcudnn.so.9")), "cannot be loaded"),
     ):
         with pytest.raises(UnavailableError, match=problem):
-            Libraries(copy, pinned).load_every_part()
+            Libraries(copy, pinned).load_sub_libraries()

@@ -163,7 +163,7 @@ def test_without_nvml_cudas_gpus_are_still_found(cuda_shows, monkeypatch):
     cuda_shows(0, 1)
     found = take_inventory()
     assert ([gpu.uuid for gpu in found.gpus], found.driver) == ([name_of(0), name_of(1)], None)
-    with pytest.raises(UnavailableError, match="NVML will not start"):
+    with pytest.raises(UnavailableError, match="NVML cannot start"):
         NvmlMonitor(found.gpus)
 
 

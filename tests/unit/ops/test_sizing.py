@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stressgpu.machine.errors import NoRoomError, UnsupportedError
+from stressgpu.machine.errors import OutOfMemoryError, UnsupportedError
 from stressgpu.model.cases import ConvCase, DropoutCase, GemmCase, MemoryCase, RnnCase, TensorCase
 from stressgpu.model.machine import MIB
 from stressgpu.model.trials import Trial
@@ -93,7 +93,7 @@ def test_any_room_gives_a_valid_case_that_fits_or_says_that_there_is_none(seed, 
         least = operation_for(case).fit(math.inf, 0).case
         assert_valid(least)
         if 2 * operation_for(least).operand_bytes > room:
-            with pytest.raises(NoRoomError, match="MiB of GPU memory"):
+            with pytest.raises(OutOfMemoryError, match="MiB of GPU memory"):
                 operation_for(case).fit(room, 2**flops_bits)
         else:
             smaller = operation_for(case).fit(room, 2**flops_bits).case

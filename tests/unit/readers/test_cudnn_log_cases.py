@@ -284,7 +284,7 @@ def test_a_log_of_errors_alone_says_how_to_make_a_full_one():
 
 
 def test_past_the_limit_the_failing_and_the_last_cases_are_kept(monkeypatch):
-    monkeypatch.setattr(cudnn_log_cases, "MOST_CASES", 3)
+    monkeypatch.setattr(cudnn_log_cases, "MAX_CASES", 3)
     calls = [graph("engine_id: type=int; val=70", f"engine_id: type=int; val={n}") for n in range(40)]
     target = read(session(calls[0], error("cudnnBackendExecute", "INTERNAL_ERROR"), *calls[1:]))
     assert [case.engine.index for case in target.cases] == [0, 39, 38]

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from stressgpu.machine.errors import (
     CallFailedError,
-    NoRoomError,
+    OutOfMemoryError,
     OwnLimitError,
     UnavailableError,
     UnsupportedError,
@@ -13,7 +13,7 @@ from stressgpu.machine.errors import (
 from stressgpu.machine.protocols import Numerics
 from stressgpu.machine.simulator.device import SimulatedDevice
 from stressgpu.machine.simulator.machine import SimulatedMachine
-from stressgpu.machine.simulator.shared_state import create_board
+from stressgpu.machine.simulator.shared_state import create_shared_memory
 from stressgpu.model.cases import ConvForward, Engine
 from stressgpu.model.events import FaultSeen, Skipped, WarningIssued, WorkDone, WorkIncomplete
 from stressgpu.model.machine import SimulatedSpec
@@ -29,7 +29,7 @@ INTERNAL = CallFailedError("cudnnCreate", "CUDNN_STATUS_INTERNAL_ERROR", 4000, "
 
 
 def execute(cases=1, **conditions):
-    machine, tape = SimulatedMachine(SimulatedSpec("healthy", 0, create_board())), Tape()
+    machine, tape = SimulatedMachine(SimulatedSpec("healthy", 0, create_shared_memory())), Tape()
     chosen = tuple(first_convolution(seed) for seed in range(cases))
     trial = Trial(workload="conv", cases=chosen, conditions=Conditions(**conditions))
     done = Executor(machine, tape).run(Work(machine.inventory().gpus[0], trial), lambda: None)
@@ -102,7 +102,7 @@ def test_a_failure_with_no_memory_free_is_a_shortage_and_no_fault(failing, monke
 
 
 def test_memory_taken_by_another_program_is_met_by_trying_again_with_less(failing):
-    failing("allocate", NoRoomError("taken"), times=2)
+    failing("allocate", OutOfMemoryError("taken"), times=2)
     _, tape, said = execute()
     assert said == [] and tape.total("checked_calls") > 0
 
@@ -146,7 +146,7 @@ def test_a_full_card_excuses_no_failure_that_cannot_mean_a_failed_allocation(mon
 
 
 def labels_run(case, excluded_cases=(), **conditions):
-    machine, tape = SimulatedMachine(SimulatedSpec("healthy", 0, create_board())), Tape()
+    machine, tape = SimulatedMachine(SimulatedSpec("healthy", 0, create_shared_memory())), Tape()
     trial = Trial(workload="conv", cases=(case,), seconds=0.2, conditions=Conditions(**conditions))
     Executor(machine, tape).run(
         Work(machine.inventory().gpus[0], trial, excluded_cases=excluded_cases), lambda: None
@@ -170,7 +170,7 @@ def test_only_the_case_that_was_set_aside_is_left_out_whatever_its_seed():
     assert labels_run(small(Engine(0)), aside) == {"IMPLICIT_GEMM"}
 
 
-@pytest.mark.parametrize("error", [INTERNAL, NoRoomError("cudaMalloc found too little free memory")])
+@pytest.mark.parametrize("error", [INTERNAL, OutOfMemoryError("cudaMalloc found too little free memory")])
 def test_a_shortage_is_a_fault_only_for_work_that_must_fit(failing, monkeypatch, error):
     failing("prepare", error)
     monkeypatch.setattr("stressgpu.verify.gpu_limits.usable_bytes", lambda _: 2**24)
@@ -180,7 +180,7 @@ def test_a_shortage_is_a_fault_only_for_work_that_must_fit(failing, monkeypatch,
 
 
 def replay(case):
-    machine, tape = SimulatedMachine(SimulatedSpec("healthy", 0, create_board())), Tape()
+    machine, tape = SimulatedMachine(SimulatedSpec("healthy", 0, create_shared_memory())), Tape()
     how = Conditions(must_fit=True, as_a_program=True, any_engine=True)
     trial = Trial(workload="repro", cases=(case,), conditions=how, exact_sizes=True)
     Executor(machine, tape).run(Work(machine.inventory().gpus[0], trial), lambda: None)

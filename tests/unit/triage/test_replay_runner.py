@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from stressgpu.machine.errors import NoRoomError
+from stressgpu.machine.errors import OutOfMemoryError
 from stressgpu.machine.memory_holder import hold_all_but
 from stressgpu.model.cases import ConvBackwardFilter, DropoutCase, Engine, RnnCase
 from stressgpu.model.events import TelemetrySample, WarningIssued, WorkIncomplete
@@ -264,7 +264,7 @@ def test_holding_leaves_what_was_asked_even_where_memory_comes_in_pieces(kind):
 
     def allocate(size):
         if size > largest:
-            raise NoRoomError
+            raise OutOfMemoryError
         return device.allocate(size)
 
     held = hold_all_but(

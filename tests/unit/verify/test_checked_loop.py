@@ -117,11 +117,11 @@ def test_one_bad_call_is_caught_and_placed(device, case, kind):
 def test_one_lowest_bit_in_one_call_is_caught(device, case):
     outputs = itertools.count(1)
     # An anchor makes three outputs, and a repeat's first is its answer.
-    struck = 2 if isinstance(case, DropoutCase) else 5
+    affected = 2 if isinstance(case, DropoutCase) else 5
 
     def flipping(values):
         bits = to_bits(values, case.dtype)
-        bits[37] ^= next(outputs) == struck
+        bits[37] ^= next(outputs) == affected
         return to_values(bits, case.dtype)
 
     wrong = mismatch_of(Skewed(device, flipping), case)

@@ -7,18 +7,18 @@ typedef unsigned int u32;
 enum Type { FP64, FP32, FP16, BF16, INT8, INT32 };
 
 constexpr u64 GOLDEN = 0x9E3779B97F4A7C15ull;
-constexpr u64 MOST_RECORDED = 256;
+constexpr u64 MAX_RECORDED = 256;
 
 // `examined` proves that the comparison ran: a kernel that did nothing also counts no differences.
 struct Record {
   u64 examined, wrong, claimed;
-  u64 entries[MOST_RECORDED][3];
+  u64 entries[MAX_RECORDED][3];
 };
 
 __device__ inline void record_difference(Record* record, u64 offset, u64 expected, u64 actual) {
-  if (*(volatile u64*)&record->claimed >= MOST_RECORDED) return;
+  if (*(volatile u64*)&record->claimed >= MAX_RECORDED) return;
   const u64 entry = atomicAdd(&record->claimed, 1ull);
-  if (entry >= MOST_RECORDED) return;
+  if (entry >= MAX_RECORDED) return;
   record->entries[entry][0] = offset;
   record->entries[entry][1] = expected;
   record->entries[entry][2] = actual;
