@@ -14,7 +14,7 @@ from stressgpu.readers.bench_reports import read_bench
 from stressgpu.run.bench_passes import BenchPasses, BenchPlan
 from stressgpu.run.preflight import try_cudnn
 from stressgpu.session.session import RunContext, RunPlan, run_session
-from stressgpu.session.shared_options import MAX_PROCESSES, MAX_MINUTES, SharedOptions, require_range
+from stressgpu.session.shared_options import MAX_MINUTES, MAX_PROCESSES, SharedOptions, require_range
 from stressgpu.triage.triage import Triage
 
 _MAX_BENCH_MINUTES = 10  # every sample is kept in memory

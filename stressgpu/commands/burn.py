@@ -15,8 +15,8 @@ from stressgpu.run.preflight import try_cudnn
 from stressgpu.run.schedule import BurnPlan, Schedule
 from stressgpu.session.session import RunContext, RunPlan, run_session
 from stressgpu.session.shared_options import (
-    MAX_PROCESSES,
     MAX_MINUTES,
+    MAX_PROCESSES,
     SharedOptions,
     parse_choices,
     require_range,

@@ -68,9 +68,7 @@ def _read(file: Path, simulated: bool) -> EarlierBench:
         raise UsageError(f"{name} is from a {earlier} run, and cannot be compared with a {current} one")
     timed_gpus = {each.gpu for each in report.timings}
     if not (gpus := tuple(gpu for gpu in report.gpus if gpu.uuid in timed_gpus)):
-        raise UsageError(
-            f"{name} is from a bench run that timed nothing; give a report that has timings"
-        )
+        raise UsageError(f"{name} is from a bench run that timed nothing; give a report that has timings")
     return EarlierBench(
         file=name,
         verdict=report.verdict,

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stressgpu.machine.cudnn_copies import (
-    search_folders,
     import_folders,
     loader_folders,
     matches,
     prefixes,
+    search_folders,
 )
 from stressgpu.machine.inspection.file_access import exists, resolve_links, try_read_text, valid_utf8
 from stressgpu.machine.inspection.wheels import Wheel, version_of

@@ -74,7 +74,9 @@ class _SimulatedMonitor:
         self._mechanisms = mechanisms
 
     def sample(self) -> list[TelemetrySample]:
-        return [mechanism.sampled(self._reading(uuid, mechanism)) for uuid, mechanism in self._mechanisms.items()]
+        return [
+            mechanism.sampled(self._reading(uuid, mechanism)) for uuid, mechanism in self._mechanisms.items()
+        ]
 
     @staticmethod
     def _reading(uuid: str, mechanism: Healthy) -> TelemetrySample:

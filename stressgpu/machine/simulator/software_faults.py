@@ -43,13 +43,19 @@ class MixedLibraries(Healthy):
 
     @property
     def _mixed(self) -> bool:
-        loads_other_copy = self.is_set("LD_PRELOAD") or (self.is_set("LD_LIBRARY_PATH") and not self.setup.pinned)
+        loads_other_copy = self.is_set("LD_PRELOAD") or (
+            self.is_set("LD_LIBRARY_PATH") and not self.setup.pinned
+        )
         return loads_other_copy and self.setup.cudnn == OUR_CUDNN
 
     def mapped(self, libraries: LibrariesMapped) -> LibrariesMapped:
         libraries = super().mapped(libraries)
         ours = str(PurePath(OUR_CUDNN.library).with_name("libcudnn_ops.so.9"))
-        return replace(libraries, files=(*libraries.files, ours, self._OTHER_COPYS_FILE)) if self._mixed else libraries
+        return (
+            replace(libraries, files=(*libraries.files, ours, self._OTHER_COPYS_FILE))
+            if self._mixed
+            else libraries
+        )
 
     def loaded(self) -> None:
         super().loaded()
@@ -154,5 +160,9 @@ class SharingBug(_InOneCopy):
 
     def launched(self, launch: Launch) -> None:
         super().launched(launch)
-        if self.state.shared and self.in_our_cudnn(launch) and self.process_random.random() < 0.04 + self.rate:
+        if (
+            self.state.shared
+            and self.in_our_cudnn(launch)
+            and self.process_random.random() < 0.04 + self.rate
+        ):
             raise execution_failed(launch.call)

@@ -56,4 +56,6 @@ class SimulatedStopwatch:
             usual += case.flops / (4e4 if tensor_cores else 5e3)
             if self._is_other_copy and tensor_cores and case.has_engines:
                 usual *= _OTHER_COPY_SLOWDOWN
-        self._laps[step].append(round(1000 * usual * self._pass_factor * self._random.lognormvariate(0, 0.003)))
+        self._laps[step].append(
+            round(1000 * usual * self._pass_factor * self._random.lognormvariate(0, 0.003))
+        )
