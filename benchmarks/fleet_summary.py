@@ -129,7 +129,8 @@ def main() -> None:
             for name in ("report.json", "journal.jsonl")
         )
         print(
-            f"SIMULATED: {len(expected):,} nodes, {reports:,.0f} MB of reports, {journals:,.0f} MB of journals"
+            f"SIMULATED: {len(expected):,} nodes, {reports:,.0f} MB of reports, "
+            f"{journals:,.0f} MB of journals"
         )
         seconds, cpu, peak = _measure(runs, out, options.nodes)
         page = (out / "report.html").stat().st_size / _MB

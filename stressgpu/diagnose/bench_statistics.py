@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import median, quantiles
 from typing import get_args
 
-from stressgpu.model.bench import LEAST_SAMPLES_FOR_P99, Measurement, Section
+from stressgpu.model.bench import MIN_SAMPLES_FOR_P99, Measurement, Section
 from stressgpu.model.events import TimingSamples
 
 
@@ -23,7 +23,7 @@ def _measurement(passes: Sequence[TimingSamples]) -> Measurement:
     if len(samples) > 1:
         low, _, high = quantiles(samples, method="inclusive")
         spread = round((high - low) / median_us, 4)
-    has_p99 = len(samples) >= LEAST_SAMPLES_FOR_P99
+    has_p99 = len(samples) >= MIN_SAMPLES_FOR_P99
     return Measurement(
         gpu=last.gpu,
         section=last.section,

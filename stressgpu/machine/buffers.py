@@ -40,7 +40,7 @@ def slot_bytes(payload_bytes: int) -> int:
 
 @dataclass(frozen=True)
 class Slots:
-    """Memory for one or more copies of a tensor. Each copy lies between two guard bands filled with poison."""
+    """Memory for one or more copies of a tensor, each between two guard bands filled with poison."""
 
     tensor: Tensor
     buffer: Buffer

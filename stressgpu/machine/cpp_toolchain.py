@@ -42,8 +42,9 @@ def roots(copy: CudnnCopy, system: Path = Path("/")) -> list[Path]:
 def options(copy: CudnnCopy, cuda_major: int, pinned: bool, places: list[Path]) -> list[str]:
     """Returns the compiler's options that follow the source file.
 
-    With `pinned`, the copy's own sub-libraries are linked too, with an RPATH. Unlike a RUNPATH, it has priority
-    over LD_LIBRARY_PATH, so no other copy is loaded. Otherwise the loader chooses, as for the user's program.
+    With `pinned`, the copy's own sub-libraries are linked too, with an RPATH. Unlike a RUNPATH, it has
+    priority over LD_LIBRARY_PATH, so no other copy is loaded. Otherwise the loader chooses, as it does for
+    the user's program.
     """
     runtime_root, runtime_headers, runtime = _runtime(cuda_major, places)
     cudnn_headers = (

@@ -33,7 +33,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
 
     @property
     def display_bytes(self) -> int:
-        """The memory left for a desktop. It is less than 1.5 GiB on a small GPU, so that a test still fits."""
+        """The memory left for a desktop. It is below 1.5 GiB on a small GPU, so that a test still fits."""
         return min(3 * GIB // 2, self.total_bytes // 4) if self.display else 0
 
     @property

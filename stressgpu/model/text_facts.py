@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from stressgpu.model.installation import KernelMessage
 
+LayerKind = Literal["convolution", "3-D convolution", "RNN"]
+
 
 class _Facts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pass
@@ -50,7 +52,7 @@ class TextFacts(_Facts, frozen=True, kw_only=True):
     remarks: dict[str, str] = {}  # what the writer observed: the matched words, by kind of remark
     kernel_log: tuple[KernelMessage, ...] = ()
     xids_mentioned: tuple[int, ...] = ()  # those whose kernel log line is not in the text
-    operation: Literal["convolution", "3-D convolution", "RNN"] | None = None
+    operation: LayerKind | None = None
     largest_tensor: tuple[int, ...] = ()
     cards: tuple[NamedGpu, ...] = ()
     cpu: str | None = None

@@ -2,7 +2,7 @@
 
 import re
 
-from stressgpu.log_parsers.cudnn_log import Arguments, Fields, UnreadableError
+from stressgpu.log_parsers.cudnn_log import Arguments, Fields, UnreadableError, version_name
 from stressgpu.model.cases import Engine
 from stressgpu.model.dtypes import DType
 
@@ -26,12 +26,6 @@ _FMA, _TENSOR_OP = "CUDNN_FMA_MATH", "CUDNN_TENSOR_OP_MATH"
 
 class NoCaseError(Exception):
     """The call cannot be replayed. The message gives the reason."""
-
-
-def version_name(version: int) -> str:
-    """Turns a cuDNN version number, such as 91400, into its name, such as 9.14.0."""
-    major, rest = divmod(version, 10000 if version >= 10000 else 1000)
-    return f"{major}.{rest // 100}.{rest % 100}"
 
 
 class LoggedCall:

@@ -10,6 +10,7 @@ from stressgpu.model.cases import Case, ListedCase
 from stressgpu.model.experiments import Change
 from stressgpu.model.faults import Mismatch
 from stressgpu.model.machine import Gpu
+from stressgpu.model.text_facts import LayerKind
 from stressgpu.model.trials import Trial
 from stressgpu.ops.logged_call import LoggedCall
 from stressgpu.verify.work_meter import WorkMeter
@@ -47,12 +48,22 @@ class Variation(NamedTuple):
     case: Case
 
 
+class TextMention(NamedTuple):
+    """How an error text refers to an operation, and the recipe that is most similar to such a failure."""
+
+    kind: LayerKind
+    pattern: str  # matched against the text in lower case
+    recipe: str
+    recipe_if_intermittent: str | None = None
+
+
 class Operation(Generic[CaseT]):
     """One case, with the code that is particular to its kind of work. Most methods have a default."""
 
     name: ClassVar[str]  # the name of its folder
     case_type: ClassVar[Any]  # the class of its cases, or a union of classes
     plural: ClassVar[str] = ""  # how a message names this work, if it can be replayed from a log
+    mentions: ClassVar[tuple[TextMention, ...]] = ()  # for `explain`; the most specific comes first
 
     # Each of these three patterns is matched against the whole name of a function in a cuDNN log.
     compute_calls: ClassVar[re.Pattern[str]] = _NO_FUNCTION

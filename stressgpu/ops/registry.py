@@ -29,6 +29,8 @@ OPERATIONS: tuple[type[Operation[Any]], ...] = (
     CpuTest,
     RamTest,
 )
+# Convolutions come last, because a text about another kind of layer often mentions them too.
+TEXT_MENTIONS = {mention.kind: mention for each in reversed(OPERATIONS) for mention in each.mentions}
 
 
 @overload

@@ -1,4 +1,4 @@
-"""Follows the calls in a cuDNN API log, to tell which failed, which came last, and what to replay."""
+"""Follows the calls in a cuDNN API log, to find which failed, which came last, and which to replay."""
 
 import functools
 import re
@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
-from stressgpu.log_parsers.cudnn_log import Record, Splitter
+from stressgpu.log_parsers.cudnn_log import Record, Splitter, version_name, without_addresses
 from stressgpu.model.cases import HandleCase, ListedCase
 from stressgpu.model.repro import LeftOut, Target
-from stressgpu.ops.logged_call import version_name
 from stressgpu.ops.registry import operation_of_call
 from stressgpu.readers.cudnn_log_calls import LoggedWork, work_of
 
@@ -19,18 +18,17 @@ _MAX_LEFT_OUT, _MAX_FAILURES, _MAX_NOTES = 50, 5, 20
 _MAX_REMEMBERED = 1024
 
 _CREATE, _FINALIZE, _INTERNAL = "cudnnCreate", "cudnnBackendFinalize", "cudnnBackendExecuteInternal"
-_FIRST_TO_LOG_ERRORS = 9000  # before it, they have a switch of their own, or none
-_BOOKKEEPING = re.compile(
+_FIRST_TO_LOG_ERRORS = 9000  # older versions log errors only with an extra setting, or not at all
+_MANAGEMENT = re.compile(
     "Create|Destroy|Set(?!Tensor$)|Get|Restore|Save|Query|Derive|Init|Copy|Build|Make|Check|Visualize|Finalize"
 )
-_AFTERMATH = re.compile("Destroy|GetLastError|GetVersion|Visualize|ConfigInit|Internal")
-_ADDRESS = re.compile("0x[0-9a-f]+")
-_ERROR = re.compile(r"Error: (CUDNN_STATUS_[A-Z_]{1,60});(?: Reason: ((?:(?! [ew]! ).){1,200}))?")
-_CAPABILITY = re.compile(r"capability_m(?:aj|in)or: type=int; val=(\d{1,2});")
+_IGNORED = re.compile("Destroy|GetLastError|GetVersion|Visualize|ConfigInit|Internal")
 _SUCCESS, _UNNAMED = "CUDNN_STATUS_SUCCESS", "an error"
 
-_Role = Literal["runs", "prepares", "names-error", "bookkeeping", "aftermath"]
-_Process = tuple[str, str]  # its writer and its id, since ids repeat between hosts
+# What a function does: it computes, describes a computation, returns an error's name, manages descriptors
+# and handles, or is ignored because programs also call it after a failure.
+_Role = Literal["runs", "prepares", "names-error", "management", "ignored"]
+_Process = tuple[str, str]  # the writer (such as a rank) and the process id, which can repeat between hosts
 _Thread = tuple[_Process, str]
 _When = tuple[str, int]  # the log's own time, and the record's number
 _Key = TypeVar("_Key")
@@ -43,9 +41,9 @@ def _role(function: str) -> _Role:
         return "prepares"
     if function == "cudnnGetErrorString":
         return "names-error"
-    if _AFTERMATH.search(function):
-        return "aftermath"
-    return "bookkeeping" if _BOOKKEEPING.search(function) else "runs"
+    if _IGNORED.search(function):
+        return "ignored"
+    return "management" if _MANAGEMENT.search(function) else "runs"
 
 
 def _is_shared_setup(function: str) -> bool:
@@ -54,7 +52,7 @@ def _is_shared_setup(function: str) -> bool:
 
 
 def _remember(table: dict[_Key, _Value], key: _Key, value: _Value) -> _Value | None:
-    """Returns the oldest value, if it had to make room."""
+    """Stores the value in a table of limited size. Returns the oldest value if that had to be removed."""
     table.pop(key, None)
     table[key] = value
     return table.pop(next(iter(table))) if len(table) > _MAX_REMEMBERED else None
@@ -76,6 +74,8 @@ class _CaseHistory:
 
 
 class CudnnLog:
+    """Reads a log piece by piece, in bounded memory. Call `add` for each piece, and then `target`."""
+
     def __init__(self) -> None:
         self.version: int | None = None
         self._splitters: dict[str, Splitter] = {}
@@ -84,8 +84,9 @@ class CudnnLog:
         self._work_of = functools.lru_cache(256)(work_of)
         self._calls: dict[tuple[_Process, str, str], _Call] = {}  # each thread's last call of each function
         self._latest: dict[_Thread, str] = {}  # each thread's last function
-        self._lost: dict[str, int] = {}  # the number of each function's last unreadable record
-        self._unsettled: dict[_Process, _Call] = {}  # it matters only if nothing runs after it
+        self._last_unreadable: dict[str, int] = {}  # the number of each function's last unreadable record
+        # Each process's last setup call or refused call. It is reported only if nothing runs after it.
+        self._pending: dict[_Process, _Call] = {}
         self._created = False
         self._cases: dict[ListedCase, _CaseHistory] = {}
         self._left_out: Counter[tuple[str, str]] = Counter()
@@ -105,12 +106,13 @@ class CudnnLog:
         process = writer, record.process
         thread = process, record.thread
         if record.level != "I":
-            found = _ERROR.search(record.body)
-            if found or record.level == "E":
-                self._failed(thread, record, found[1] if found else _UNNAMED, (found and found[2]) or "")
+            if error := record.error:
+                self._failed(thread, record, error.status, error.reason)
+            elif record.level == "E":
+                self._failed(thread, record, _UNNAMED)
         elif status := record.status:
             self._returned(thread, record, status)
-        elif role == "bookkeeping":
+        elif role == "management":
             if self._latest.get(thread) == _CREATE:
                 self._handle_works(process)
             _remember(self._latest, thread, function)
@@ -120,49 +122,48 @@ class CudnnLog:
     def _unreadable(self, record: Record) -> None:
         role = _role(record.function)
         if record.level == "E" and (role == "runs" or record.function == _CREATE):
-            self._settle(_Call(record._replace(body=""), self._when, _UNNAMED))
+            self._record_outcome(_Call(record._replace(body=""), self._when, _UNNAMED))
         elif record.level == "I" and role in ("runs", "prepares"):
-            _remember(self._lost, record.function, self._when[1])
+            _remember(self._last_unreadable, record.function, self._when[1])
             if role == "runs" and "status:" not in record.body:
                 self._leave_out(record.function, "its record is cut short, or mixed with another process's")
 
     def _called(self, thread: _Thread, call: _Call) -> None:
         record, function = call.record, call.record.function
         if function == _INTERNAL:
-            # It repeats the call around it, unless the log starts between the two.
+            # It repeats the enclosing call, so it is used only if the log starts between the two.
             if thread not in self._latest:
-                self._see(call)
+                self._add_case(call)
                 _remember(self._calls, (*thread, function), call)
             return
         _remember(self._latest, thread, function)
         _remember(self._calls, (*thread, function), call)
         self._created |= function == _CREATE
         if _role(function) == "runs":
-            self._unsettled.pop(thread[0], None)
-            self._see(call).calls += 1
+            self._pending.pop(thread[0], None)
+            self._add_case(call).calls += 1
         elif function == _FINALIZE:
             if "engine_id" in record.body:
-                self._hold(thread[0], call)
+                self._set_pending(thread[0], call)
         elif not _is_shared_setup(function) or record.version < _FIRST_TO_LOG_ERRORS:
-            self._hold(thread[0], call)
+            self._set_pending(thread[0], call)
 
     def _handle_works(self, process: _Process) -> None:
-        held = self._unsettled.get(process)
-        if held and held.record.function == _CREATE and held.status is None:
-            del self._unsettled[process]
+        pending = self._pending.get(process)
+        if pending and pending.record.function == _CREATE and pending.status is None:
+            del self._pending[process]
 
     def _returned(self, thread: _Thread, record: Record, status: str) -> None:
         if record.function == _CREATE:
             self._created = True
             self._handle_works(thread[0])
-            if len(digits := _CAPABILITY.findall(record.body)) == 2:
-                self._capability = 10 * int(digits[0]) + int(digits[1]) or self._capability
+            self._capability = record.capability or self._capability
         if status == _SUCCESS:
             return
         if _role(record.function) != "names-error":
             self._failed(thread, record, status)
         elif thread in self._latest and record.version < _FIRST_TO_LOG_ERRORS:
-            # The only trace of a failure in an older log may be the program asking for the error's name.
+            # In an older log, the only sign of a failure may be that the program asks for the error's name.
             self._failed(thread, record._replace(function=self._latest[thread]), status)
 
     def _failed(self, thread: _Thread, record: Record, status: str, reason: str = "") -> None:
@@ -170,42 +171,46 @@ class CudnnLog:
         call = self._calls.get((*thread, function))
         if call is None and runs and thread not in self._latest:
             call = self._calls.get((*thread, _INTERNAL))
-        if call is None or call.when[1] < self._lost.get(function, 0):
+        if call is None or call.when[1] < self._last_unreadable.get(function, 0):
             call = _Call(record._replace(body=""), self._when)
         call = call._replace(status=status, reason=reason)
         # Frameworks try one engine after another, and most are refused.
         if "NOT_SUPPORTED" in status or (not runs and ("BAD_PARAM" in status or status == _UNNAMED)):
-            self._hold(thread[0], call)
+            self._set_pending(thread[0], call)
         else:
-            if (held := self._unsettled.get(thread[0])) and held.when == call.when:
-                del self._unsettled[thread[0]]
-            self._settle(call)
+            if (pending := self._pending.get(thread[0])) and pending.when == call.when:
+                del self._pending[thread[0]]
+            self._record_outcome(call)
 
-    def _hold(self, process: _Process, call: _Call) -> None:
-        if oldest := _remember(self._unsettled, process, call):
-            self._settle(oldest)
+    def _set_pending(self, process: _Process, call: _Call) -> None:
+        if oldest := _remember(self._pending, process, call):
+            self._record_outcome(oldest)
 
     def _work(self, record: Record) -> LoggedWork:
-        return self._work_of(record.function, _ADDRESS.sub("", record.body), record.version, self._capability)
+        return self._work_of(
+            record.function, without_addresses(record.body), record.version, self._capability
+        )
 
-    def _see(self, call: _Call) -> _CaseHistory:
+    def _add_case(self, call: _Call) -> _CaseHistory:
+        """Adds the call's case to the list, or counts the call as left out. Returns the case's history."""
         work = self._work(call.record)
         if work.case is None:
             if call.status is None:
                 self._leave_out(work.name, work.reason)
             return _CaseHistory(call.when)
         if len(self._cases) > 4 * MAX_CASES:
-            self._cut()
+            self._sort_and_limit()
         history = self._cases.setdefault(work.case, _CaseHistory(call.when))
         history.last = max(history.last, call.when)
         if len(history.notes) < _MAX_NOTES:
             history.notes.update(dict.fromkeys(work.notes))
         return history
 
-    def _settle(self, call: _Call) -> None:
-        history, work, role = self._see(call), self._work(call.record), _role(call.record.function)
+    def _record_outcome(self, call: _Call) -> None:
+        """Records a call that failed, or that was the last call of its process."""
+        history, work, role = self._add_case(call), self._work(call.record), _role(call.record.function)
         if call.status is None:
-            history.notes[f"A process's log ends at {work.name}, with nothing run after it."] = None
+            history.notes[f"A process's log ends at {work.name}. Nothing ran after it."] = None
             return
         history.failed = min(history.failed or call.when, call.when)
         if self._first_failure is None or call.when < self._first_failure[0]:
@@ -215,7 +220,7 @@ class CudnnLog:
         elif call.record.body:
             outcome = f". It is left out: {work.reason}."
         else:
-            outcome = ". The log lacks its arguments." if role in ("runs", "prepares") else "."
+            outcome = ". The log does not have its arguments." if role in ("runs", "prepares") else "."
         key = work.name, call.status, outcome
         if work.case is None and call.record.body and role != "runs" and key not in self._failures:
             self._leave_out(work.name, work.reason)
@@ -229,8 +234,8 @@ class CudnnLog:
             name, reason = "other calls", f"only {_MAX_LEFT_OUT} kinds are listed"
         self._left_out[name, reason] += calls
 
-    def _cut(self) -> None:
-        """Orders the cases, and drops those past the limit. The first failure may have caused the rest."""
+    def _sort_and_limit(self) -> None:
+        """Sorts the cases, and drops those past the limit. Failed cases come first, in order of failure."""
         ordered = sorted(self._cases.items(), key=lambda item: item[1].last, reverse=True)
         ordered.sort(key=lambda item: (item[1].failed is None, item[1].failed or ()))
         self._cases = dict(ordered[:MAX_CASES])
@@ -243,20 +248,20 @@ class CudnnLog:
                 if record.process is None and record.body and (thread := self._sender_of(writer, record)):
                     record = record._replace(process=thread[0][1], thread=thread[1])
                 self._follow(writer, record)
-        for call in self._unsettled.values():
-            self._settle(call)
+        for call in self._pending.values():
+            self._record_outcome(call)
         if self._created and not self._cases and not self._left_out:
-            note = "The log holds no work to replay, but for making a handle."
+            note = "The log has no work to replay, except for the creation of a handle."
             self._cases[HandleCase()] = _CaseHistory(self._when, notes={note: None})
-        self._cut()
+        self._sort_and_limit()
 
-    def _sender_of(self, writer: str, cut: Record) -> _Thread | None:
-        """The log's end took this record's last line. None if what is left cannot be trusted."""
+    def _sender_of(self, writer: str, truncated: Record) -> _Thread | None:
+        """Returns the thread that wrote the log's truncated last record. None if it cannot be trusted."""
         threads = [thread for thread in self._latest if thread[0][0] == writer]
-        if cut.level == "I" and not cut.status:
-            whole = _role(cut.function) == "runs" and self._work(cut).case is not None
+        if truncated.level == "I" and not truncated.status:
+            whole = _role(truncated.function) == "runs" and self._work(truncated).case is not None
             return (threads or [((writer, ""), "")])[-1] if whole else None
-        callers = [thread for thread in threads if self._latest[thread] == cut.function]
+        callers = [thread for thread in threads if self._latest[thread] == truncated.function]
         return callers[0] if len(callers) == 1 else None
 
     def _notes(self) -> Iterator[str]:
@@ -269,7 +274,7 @@ class CudnnLog:
             yield from history.notes
 
     def target(self, name: str) -> Target:
-        """It may have no cases."""
+        """Returns the cases to replay, with notes about the log. The list of cases may be empty."""
         self._finish()
         left_out = sorted(self._left_out.items(), key=lambda item: (-item[1], item[0]))
         return Target(

@@ -20,19 +20,19 @@ from stressgpu.ops.registry import why_invalid
 
 MAX_ERRORS = 64
 _MAX_KEPT = 4_000_000
-_SPAN = 12000  # characters: more than a snippet and its dump take
+_SPAN = 12000  # in characters; more than a snippet and its dump together
 
 _MARK = re.compile(r"ConvolutionParams|torch\.randn\(")
-# Line breaks and colours as a notebook file or a JSON log spells them, and the `#` of a comment.
+# Line breaks and colour codes as a notebook file or a JSON log writes them, and the `#` of a comment.
 _ESCAPED = re.compile(r'\\u001b\[[\d;]*m|\\x1b\[[\d;]*m|(?:\\[rnt])+(?:",\s*")?|#|<br ?/?>|&nbsp;')
 _ARGUMENTS = r"\((?:[^()]|\([^()]{0,80}\)){0,400}\)"
 _SNIPPET = re.compile(
     rf"data ?= ?torch\.randn(?P<data>{_ARGUMENTS})(?P<between>.{{0,200}}?)"
     rf"net ?= ?(?:torch\.)?nn\.Conv(?P<rank>[123])d(?P<net>{_ARGUMENTS})"
 )
-_GAP = r".{0,120}?"  # between two lines: room for a prefix that we do not know, such as pytest's
+_GAP = r".{0,120}?"  # between two lines; it allows for an unknown line prefix, such as pytest's
 _DUMP = re.compile(rf"ConvolutionParams(?={_GAP}(?:memory_format|data_type) =)")
-_NUMBERS = r"(-?\d{1,19}(?:, ?-?\d{1,19}){0,7})(?=\D)"  # the text's end may cut a number short
+_NUMBERS = r"(-?\d{1,19}(?:, ?-?\d{1,19}){0,7})(?=\D)"  # a number at the very end may be truncated
 _PARAMS = re.compile(
     rf"data_type = (CUDNN_DATA_[A-Z\d]+|\(unknown data-type \d+\)){_GAP}padding = \[{_NUMBERS}\]{_GAP}"
     rf"stride = \[{_NUMBERS}\]{_GAP}dilation = \[{_NUMBERS}\]{_GAP}groups = (-?\d{{1,19}})(?=\D)"
@@ -54,7 +54,7 @@ _CONV_PARAMETERS = ("in_channels", "out_channels", "kernel_size", "stride", "pad
 
 
 class _NoCaseError(Exception):
-    pass
+    """The error text cannot be turned into a case. The message gives the reason."""
 
 
 class _Error(NamedTuple):
@@ -80,7 +80,7 @@ def _integers(name: str, node: ast.expr) -> tuple[int, ...]:
     except (ValueError, TypeError, RecursionError):
         values = ()
     if not values or any(type(value) is not int for value in values):
-        raise _NoCaseError(f"`{name}` is not written as whole numbers")
+        raise _NoCaseError(f"`{name}` is not written as integers")
     return values
 
 
@@ -95,23 +95,23 @@ def _from_snippet(snippet: re.Match[str], notes: list[str]) -> ConvForward:
     }
     if missing := [name for name in _CONV_PARAMETERS if name not in given]:
         raise _NoCaseError(f"`{missing[0]}` is missing")
-    inward, outward, groups = given["in_channels"][0], given["out_channels"][0], given["groups"][0]
-    if groups > 0 and inward % groups:
-        raise _NoCaseError(f"it is invalid: {inward} input channels do not divide into {groups} groups")
+    inputs, outputs, groups = given["in_channels"][0], given["out_channels"][0], given["groups"][0]
+    if groups > 0 and inputs % groups:
+        raise _NoCaseError(f"it is invalid: {inputs} input channels cannot be divided into {groups} groups")
 
     def per_axis(name: str, flat: int) -> tuple[int, ...]:
-        """PyTorch runs a 1-D convolution as a 2-D one of height 1."""
+        """Returns a parameter for each axis. PyTorch runs a 1-D convolution as a 2-D one of height 1."""
         return (flat,) * (rank == 1) + given[name] * (rank if len(given[name]) == 1 else 1)
 
     named = next((ast.unparse(k.value) for k in data.keywords if k.arg == "dtype"), "torch.float")
     if (dtype := _TORCH_TYPES.get(named.removeprefix("torch."))) is None:
         raise _NoCaseError(f"its type is {named[:40]!a}")
     if named == "torch.unsupported":
-        notes.append("The snippet's `torch.unsupported` is taken to be bf16.")
+        notes.append("The snippet's `torch.unsupported` is assumed to be bf16.")
     return ConvForward(
         dtype=dtype,
         input=(*shape[:2], 1, *shape[2:]) if rank == 1 else shape,
-        filter=(outward, inward // max(groups, 1), *per_axis("kernel_size", 1)),
+        filter=(outputs, inputs // max(groups, 1), *per_axis("kernel_size", 1)),
         padding=per_axis("padding", 0),
         stride=per_axis("stride", 1),
         dilation=per_axis("dilation", 1),
@@ -130,22 +130,24 @@ def _tensor(role: str, dump: str) -> tuple[tuple[int, ...], tuple[int, ...]] | N
 
 
 def _from_dump(dump: str, notes: list[str]) -> ConvForward | None:
-    """None if it is not all there."""
+    """Returns the convolution in a ConvolutionParams dump, or None if the dump is incomplete."""
     params, weight = _PARAMS.search(dump), _FILTER.search(dump)
     x, y = _tensor("input", dump), _tensor("output", dump)
-    if not (params and weight and x and y) or len(taps := _sizes(weight[3])[: len(x[0])]) != int(weight[2]):
+    if not (params and weight and x and y) or len(weights := _sizes(weight[3])[: len(x[0])]) != int(
+        weight[2]
+    ):
         return None
     if (dtype := _DUMP_TYPES.get(params[1])) is None:
         raise _NoCaseError(f"its type is {params[1][:40]}")
     named: Layout = "nhwc" if weight[1] == "NHWC" else "nchw"
-    if (layout := common_layout([x, y, (taps, named)])) is None:
-        notes.append(f"PyTorch's tensors were not all packed alike. The replay packs all as {named.upper()}.")
-    # PyTorch always prints three of each.
+    if (layout := common_layout([x, y, (weights, named)])) is None:
+        notes.append(f"PyTorch's tensors had different layouts. The replay uses {named.upper()} for all.")
+    # PyTorch always prints three values of each, even for a 2-D convolution.
     padding, stride, dilation = (_sizes(params[group])[: len(x[0]) - 2] for group in (2, 3, 4))
     case = ConvForward(
         dtype=dtype,
         input=x[0],
-        filter=taps,
+        filter=weights,
         padding=padding,
         stride=stride,
         dilation=dilation,
@@ -153,7 +155,7 @@ def _from_dump(dump: str, notes: list[str]) -> ConvForward | None:
         layout=layout or named,
     )
     if not why_invalid(case) and case.output != y[0]:
-        raise _NoCaseError(f"it is invalid: the output is {y[0]}, and the rest gives {case.output}")
+        raise _NoCaseError(f"it is invalid: the output is {y[0]}, but the other sizes give {case.output}")
     return case
 
 
@@ -181,7 +183,7 @@ def _cases(error: _Error, notes: list[str]) -> list[AnyConv]:
             cases.append(cases.pop(0))
         notes.append(
             f"PyTorch's convolution failed{status}. The text names no direction or algorithm, "
-            "so all three directions run, with the algorithms that cuDNN picks."
+            "so all three directions run, with the algorithms that cuDNN chooses."
         )
     if reason := why_invalid(cases[0]):
         raise _NoCaseError(f"it is invalid: {reason}")
@@ -189,7 +191,7 @@ def _cases(error: _Error, notes: list[str]) -> list[AnyConv]:
 
 
 def _errors(text: str) -> Iterator[_Error]:
-    """A dump belongs to the snippet just before it."""
+    """Yields each snippet or dump in the text. A dump belongs to the snippet just before it."""
     text = " ".join(_ESCAPED.sub(" ", text).split())
     parts = sorted([*_SNIPPET.finditer(text), *_DUMP.finditer(text)], key=lambda part: part.start())
     ends = [part.start() for part in parts[1:]] + [len(text)]
@@ -211,25 +213,25 @@ class PytorchText:
 
     def __init__(self) -> None:
         self._kept: dict[str, str] = {}
-        self._recent: dict[str, str] = {}  # by writer: what has not been kept
-        self._owed: dict[str, int] = {}  # by writer: how much more to keep
-        self._room = _MAX_KEPT
+        self._recent: dict[str, str] = {}  # for each writer, the latest text that has not been kept
+        self._still_to_keep: dict[str, int] = {}  # for each writer, how many more characters to keep
+        self._space_left = _MAX_KEPT
 
     def add(self, writer: str, text: str) -> None:
-        recent, end = self._recent.get(writer, ""), self._owed.get(writer, 0)
+        recent, end = self._recent.get(writer, ""), self._still_to_keep.get(writer, 0)
         text, spans = recent + text, [[0, end]]
-        if self._room > 0 and ("ConvolutionParams" in text or "torch.randn(" in text):
+        if self._space_left > 0 and ("ConvolutionParams" in text or "torch.randn(" in text):
             for mark in _MARK.finditer(text):
                 if mark.start() - _SPAN > spans[-1][1]:
                     spans.append([mark.start() - _SPAN, 0])
                 spans[-1][1] = end = mark.end() + _SPAN
-        if self._room > 0 and (kept := "".join(text[start:stop] for start, stop in spans)):
+        if self._space_left > 0 and (kept := "".join(text[start:stop] for start, stop in spans)):
             self._kept[writer] = self._kept.get(writer, "") + kept
-            self._room -= len(kept)
-        self._recent[writer], self._owed[writer] = text[end:][-_SPAN:], max(0, end - len(text))
+            self._space_left -= len(kept)
+        self._recent[writer], self._still_to_keep[writer] = text[end:][-_SPAN:], max(0, end - len(text))
 
     def target(self, name: str) -> Target | None:
-        """None if there is neither a snippet nor a dump."""
+        """Returns the cases to replay, or None if the text has neither a snippet nor a dump."""
         errors = list(islice(chain.from_iterable(map(_errors, self._kept.values())), MAX_ERRORS + 1))
         cases: list[AnyConv] = []
         notes: list[str] = []
@@ -245,8 +247,8 @@ class PytorchText:
             raise UsageError(f"PyTorch's convolution in {name} cannot be replayed: {next(iter(refused))}.")
         if not cases:
             return None
-        if errors[MAX_ERRORS:] or self._room <= 0:
-            notes.append(f"Only the first errors are read: {MAX_ERRORS} at most.")
+        if errors[MAX_ERRORS:] or self._space_left <= 0:
+            notes.append(f"Only the first errors are read, at most {MAX_ERRORS}.")
         return Target(
             kind="pytorch",
             name=name,

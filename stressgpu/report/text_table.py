@@ -31,4 +31,5 @@ def table_lines(table: Table, max_width: int | None) -> Iterator[list[tuple[str,
             ((text.rjust(width) if column.kind == "number" else text.ljust(width)) + gap, cell.tone)
             for text, cell, column, width in zip([first, *others], cells, table.columns, widths, strict=True)
         ]
-        yield from ([(text, None)] for text in continued)
+        for text in continued:
+            yield [(text, None)]

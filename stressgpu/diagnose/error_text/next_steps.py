@@ -10,8 +10,8 @@ from stressgpu.diagnose.rules.installation import (
 )
 from stressgpu.diagnose.xids import subject_of
 from stressgpu.model.text_facts import TextFacts
+from stressgpu.ops.registry import TEXT_MENTIONS, replayable_work
 
-REPLAYABLE_OPERATIONS = "plain convolutions, RNNs and dropout"
 _HOW_TO_LOG = (
     "To replay the failure, run your program with `CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=cudnn.log`, and "
     "then run `stressgpu repro cudnn.log`. Before cuDNN 9, also set `CUDNN_LOGINFO_DBG=1`."
@@ -66,7 +66,9 @@ _STEPS = {
     ),
     "gpu-memory-fault": f"Run `stressgpu burn --workloads memory` at default clocks. {_IF_IT_FAILS}",
     "pcie": "Reseat the GPU in its slot, with no riser, and run `stressgpu burn --workloads pcie`.",
-    "gpu-compute-fault": f"Run `stressgpu burn --workloads cores,gemm,conv` at default clocks. {_IF_IT_FAILS}",
+    "gpu-compute-fault": (
+        f"Run `stressgpu burn --workloads cores,gemm,conv` at default clocks. {_IF_IT_FAILS}"
+    ),
     "gpu-lost": (
         "Run `sudo nvidia-bug-report.sh`. Then switch the machine off, and check the GPU's slot, power "
         "cables and cooling. After that, run `stressgpu burn` to test the cooling, power supply and link."
@@ -83,14 +85,11 @@ def _repro_command(facts: TextFacts) -> str:
     if facts.replayable:
         return f"stressgpu repro {'FILE' if facts.source == '-' else facts.source}"
     calls = " ".join(failure.call or "" for failure in facts.failures).split()
-    if "cudnnCreate" in calls:
-        recipe = "create-handle"
-    elif facts.operation == "RNN":
-        recipe = "awd-lstm" if "intermittent" in facts.remarks else "lstm-dropout"
-    else:
-        recipes = {"3-D convolution": "conv3d", "convolution": "relaunch"}
-        recipe = recipes.get(facts.operation or "", "create-handle")
-    return f"stressgpu repro {recipe}"
+    if "cudnnCreate" in calls or facts.operation is None:
+        return "stressgpu repro create-handle"
+    mention = TEXT_MENTIONS[facts.operation]
+    recipe = mention.recipe_if_intermittent if "intermittent" in facts.remarks else None
+    return f"stressgpu repro {recipe or mention.recipe}"
 
 
 def how_to_replay(facts: TextFacts) -> str:
@@ -99,7 +98,7 @@ def how_to_replay(facts: TextFacts) -> str:
     if not facts.replayable:
         return _HOW_TO_LOG
     return (
-        f"`{_repro_command(facts)}` replays and checks the {REPLAYABLE_OPERATIONS} in the text, and lists "
+        f"`{_repro_command(facts)}` replays and checks the {replayable_work()} in the text, and lists "
         "the calls that it skips. Add `--cudnn ENVIRONMENT` to use your program's cuDNN."
     )
 

@@ -43,7 +43,7 @@ MESSAGE_MEANINGS = {
         "gpu-memory-exhausted", "likely", installation.ALLOCATION_FAILED,
         "Use a smaller batch, or stop the other programs that use GPU memory. `stressgpu doctor` lists them.",
     ),
-    "missing-library": _Meaning("library-missing", "likely", "A library that the program needs did not load."),
+    "missing-library": _Meaning("library-missing", "likely", "A required library could not be loaded."),
     "wrong-version": _Meaning(
         "library-mismatch", "certain", "The framework cannot use the version of the library that was loaded.",
         _KEEP_ONE_VERSION,

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from stressgpu.explainer.reading import environment, error_codes, gpu_facts, shell_commands
 from stressgpu.explainer.reading.message_patterns import MESSAGES
-from stressgpu.explainer.reading.operations import operation_named_in, operation_of_call
 from stressgpu.explainer.reading.relevant_text import RelevantText
 from stressgpu.explainer.reading.symptom_patterns import REMARKS
 from stressgpu.explainer.reading.text_search import SearchableText
 from stressgpu.log_parsers import kernel_log
 from stressgpu.model.installation import KernelMessage
-from stressgpu.model.text_facts import Failure, TextFacts
+from stressgpu.model.text_facts import Failure, LayerKind, TextFacts
+from stressgpu.ops.registry import TEXT_MENTIONS, operation_of_call
 
 _MAX_XIDS = 16
 _MESSAGE_START_LENGTH = 40  # enough characters of a kernel message to find it again in the text
@@ -41,6 +41,11 @@ _XID = r"\bxid(?: errors?| code| \([\w:.]{5,20}\))?[ :=]{0,2}(\d{1,3})\b"
 _PYTORCH_CONVOLUTION = (
     r"convolutionparams.{0,300}?data_type = |data ?= ?torch\.randn\(.{0,600}?nn\.conv[123]d\("
 )
+
+
+def _layer_named_in(text: SearchableText) -> LayerKind | None:
+    """Returns the kind of layer that the text mentions."""
+    return next((kind for kind, mention in TEXT_MENTIONS.items() if text.first(mention.pattern)), None)
 
 
 def _largest_tensor(text: SearchableText) -> tuple[int, ...]:
@@ -100,7 +105,7 @@ def read_facts(lines: Iterable[str], source: str = "-") -> TextFacts:
         remarks=_remarks(text, originals),
         kernel_log=kernel_messages,
         xids_mentioned=tuple(xid for xid in mentioned_xids if xid not in logged_xids)[:_MAX_XIDS],
-        operation=operation_named_in(failed_calls) or operation_named_in(text),
+        operation=_layer_named_in(failed_calls) or _layer_named_in(text),
         largest_tensor=log.largest_tensor or _largest_tensor(text),
         cards=(log.gpu,) if log.gpu else gpu_facts.gpus(text),
         cpu=environment.cpu(text),

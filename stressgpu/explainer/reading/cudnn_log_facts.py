@@ -5,9 +5,9 @@ import math
 import re
 
 from stressgpu.explainer.reading.error_codes import cuda_error_in, cudnn_status
-from stressgpu.explainer.reading.operations import operation_of_call
 from stressgpu.log_parsers.cudnn_log import Entry, Header, Value, parse_sizes, version_name
 from stressgpu.model.text_facts import Failure, NamedGpu
+from stressgpu.ops.registry import operation_of_call
 
 _MAX_FAILURES, _MAX_SHAPES = 16, 16
 

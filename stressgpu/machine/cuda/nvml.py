@@ -42,7 +42,7 @@ def instances_of(card: Any) -> list[Any]:
 
 
 def handle_of(uuid: str) -> Any:
-    """Returns a GPU's NVML handle. A search by UUID fails if any GPU is lost, so it then searches by index."""
+    """Returns a GPU's NVML handle. A search by UUID fails if any GPU is lost, so it also tries by index."""
     try:
         return pynvml.nvmlDeviceGetHandleByUUID(uuid)
     except pynvml.NVMLError:

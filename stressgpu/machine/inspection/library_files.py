@@ -92,7 +92,7 @@ def _describe(file: Path, name: LibraryName, origin: Origin | None, sites: Sites
 
 
 def find_libraries(copy: CudnnCopy | None, sites: Sites, root: Path) -> tuple[LibraryFile, ...]:
-    """Returns each library once, even if several links lead to it, with the origin that the loader prefers."""
+    """Returns each library once, even if several links lead to it, with the origin that the loader uses."""
     chosen = [Path(file) for file in (copy.library, *copy.cublas)] if copy else []
     folders = [file.parent for file in chosen]
     folders += [folder for site in sites for folder in matches(site, *_SITE_SUBFOLDERS)]

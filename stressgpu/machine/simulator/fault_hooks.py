@@ -28,9 +28,9 @@ class Launch:
     call: str
     case: TensorCase
     tensor_cores: bool
+    repeated: bool  # the case has already run several times
     queued: int  # how many calls ran just before it, with no gap
     after_pause: bool  # it is the first of a series of calls, after the GPU was idle
-    after_pause: bool  # it starts a burst, and the card has stood idle since the last one
     output: Array  # bit patterns, to be altered in place
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from stressgpu.log_parsers.cudnn_log import Arguments, Fields
+from stressgpu.log_parsers.cudnn_log import Arguments, Fields, graph_operations
 from stressgpu.model.cases import AnyConv, ConvBackwardData, ConvBackwardFilter, ConvForward, Engine
 from stressgpu.ops.conv import validation
 from stressgpu.ops.conv.layouts import Layout, common_layout
@@ -16,7 +16,6 @@ SETUP_CALLS = re.compile(
     rf"cudnn(?:Get|Find){_DIRECTION}(?:WorkspaceSize|Algorithm\w*)|cudnnBackend(?:Finalize|ExecuteInternal)"
 )
 
-_GRAPH_OPERATION = re.compile(r"type=CUDNN_BACKEND_OPERATION_(\w{1,60})_DESCRIPTOR:")
 # The names that the legacy API, the graph API and cuDNN's internal calls give to each direction.
 _CASE_TYPES: dict[str, type[AnyConv]] = {
     "Forward": ConvForward, "CONVOLUTION_FORWARD": ConvForward, "CONV_FORWARD": ConvForward,
@@ -40,7 +39,7 @@ def read_case(call: LoggedCall) -> AnyConv:
 
 def _only_graph_operation(call: LoggedCall) -> str:
     """Returns the direction of a graph that is one convolution. Any other graph raises `NoCaseError`."""
-    operations: list[str] = _GRAPH_OPERATION.findall(call.body)
+    operations: list[str] = graph_operations(call.body)
     if not operations:
         raise NoCaseError("the log does not describe its graph")
     if len(operations) == 1 and operations[0] in _CASE_TYPES:

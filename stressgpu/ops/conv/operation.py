@@ -14,7 +14,7 @@ from stressgpu.model.repro import Reproducer
 from stressgpu.ops.contraction_operation import ContractionOperation
 from stressgpu.ops.conv import from_log, reference, sizes, template_values, validation
 from stressgpu.ops.logged_call import LoggedCall
-from stressgpu.ops.operation import Variation
+from stressgpu.ops.operation import TextMention, Variation
 from stressgpu.ops.sizes import Size
 from stressgpu.reference.contraction import Contraction
 
@@ -31,6 +31,10 @@ _LEGACY_CALLS = {
 class Convolution(ContractionOperation[AnyConv]):
     name, case_type, plural = "conv", AnyConv, "plain convolutions"
     compute_calls, setup_calls = from_log.COMPUTE_CALLS, from_log.SETUP_CALLS
+    mentions = (
+        TextMention("3-D convolution", r"conv(?:olution|_?transpose)?_?3d|3-?d conv", "conv3d"),
+        TextMention("convolution", r"conv(?:_?transpose)?[12]d|convolution", "relaunch"),
+    )
 
     @classmethod
     def from_log(cls, call: LoggedCall) -> AnyConv:

@@ -13,6 +13,7 @@ from stressgpu.model.machine import Gpu
 from stressgpu.model.repro import Reproducer
 from stressgpu.ops.library_operation import OUTPUT_COPIES, LibraryOperation
 from stressgpu.ops.logged_call import LoggedCall
+from stressgpu.ops.operation import TextMention
 from stressgpu.ops.rnn import from_log, reference, template_values, validation
 from stressgpu.ops.rnn.oracle import RnnOracle
 from stressgpu.ops.sizes import Size, half
@@ -24,11 +25,14 @@ if TYPE_CHECKING:
 
 MAX_FLOPS = 4 * 10**12  # because the CPU computes the whole answer
 _SLOW_CPU_FLOPS_PER_SECOND = 2 * 10**9
+# Frameworks create a dropout descriptor only for an RNN.
+_WORDS = r"(?<![a-z])(?:lstm|gru|rnn)s?(?![a-z])|cudnn(?:rnn|lstm|gru)|dropoutdescriptor"
 
 
 class Rnn(LibraryOperation[RnnCase]):
     name, case_type, plural = "rnn", RnnCase, "RNNs"
     compute_calls = from_log.COMPUTE_CALLS
+    mentions = (TextMention("RNN", _WORDS, "lstm-dropout", recipe_if_intermittent="awd-lstm"),)
 
     @classmethod
     def from_log(cls, call: LoggedCall) -> RnnCase:
