@@ -64,8 +64,8 @@ def _confirmation_command(evidence: Evidence) -> str:
     if started.traits.replays_target and started.arguments:
         return shlex.join(["stressgpu", *without_out(started.arguments)])
     options = workloads_option(started.traits, (trial.workload for trial in last_trials(evidence)))
-    if option(started.arguments, "--gpus") and evidence.survey.gpus:
-        options += f" --gpus {','.join(dict.fromkeys(str(gpu.index) for gpu in evidence.survey.gpus))}"
+    if option(started.arguments, "--gpus") and evidence.discovery.gpus:
+        options += f" --gpus {','.join(dict.fromkeys(str(gpu.index) for gpu in evidence.discovery.gpus))}"
     options += repeated_options(started.arguments, "--cudnn", "--simulate")
     return f"stressgpu burn{options} --minutes {_CONFIRMATION_MINUTES} --seed {started.seed}"
 

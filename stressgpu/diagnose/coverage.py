@@ -125,7 +125,7 @@ def untested_memory(
         yield Notice(uuid, "The pattern test of GPU memory did not run.", step)
         return
     # Memory that is left free for a display does not count. Otherwise a small GPU could never pass.
-    gpu = next(gpu for gpu in evidence.survey.gpus if gpu.uuid == uuid)
+    gpu = next(gpu for gpu in evidence.discovery.gpus if gpu.uuid == uuid)
     testable = tested.of - (gpu.display_bytes + gpu.process_bytes if gpu.display else 0)
     if tested.reached < _MIN_MEMORY_SHARE * min(1, (requested or 1) / DEFAULT_MEMORY_SHARE) * testable:
         sizes = f"{tested.reached / GIB:.3g} of {tested.of / GIB:.3g} GiB"

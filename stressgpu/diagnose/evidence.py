@@ -29,20 +29,20 @@ class Evidence:
 
     def __init__(self) -> None:
         self.started: events.RunStarted
-        self.survey = events.GpusFound(gpus=())
+        self.discovery = events.GpusFound(gpus=())
         self.ended: events.RunEnded | None = None
         self.last_time = 0.0
         self.libraries: list[events.LibrariesMapped] = []
         self.workload_counters: dict[tuple[str | None, str], WorkloadCounter] = defaultdict(WorkloadCounter)
         self.shares: dict[str | None, dict[str, Share]] = defaultdict(dict)
-        self.cards: dict[str, GpuTelemetry] = {}
+        self.telemetry: dict[str, GpuTelemetry] = {}
         self.warnings: list[Notice] = []
         self.shortfalls: list[events.WorkIncomplete] = []
-        self.plants: list[events.InjectedFaultChecked] = []
+        self.injected_faults: list[events.InjectedFaultChecked] = []
         self.inspected, self.installation = False, Installation()
         self.states: dict[str, GpuState] = {}
         self.investigations: dict[int, InvestigationResults] = {}
-        self.trying: events.ExperimentRan | None = None
+        self.current_experiment: events.ExperimentRan | None = None
         self.timeline, self.replays = Timeline(), Replays(self.workload_counters)
         self.text: TextFacts | None = None
         self.timed: list[events.TimingSamples] = []
@@ -76,11 +76,11 @@ class Evidence:
         return self.installation.variables
 
     def gpu(self, uuid: str | None) -> Gpu | None:
-        return next((gpu for gpu in self.survey.gpus if gpu.uuid == uuid), None)
+        return next((gpu for gpu in self.discovery.gpus if gpu.uuid == uuid), None)
 
     def owner(self, uuid: str | None) -> str | None:
         """Returns the UUID if that GPU is under test. Anything else is reported under the host: None."""
-        return uuid if uuid in self.cards else None
+        return uuid if uuid in self.telemetry else None
 
     def has_worked(self, uuid: str | None) -> bool:
         """Returns whether that GPU has produced a checked result. For None, whether any GPU has."""
@@ -107,8 +107,8 @@ class Evidence:
 
     def _faults_from_readings(self) -> list[Fault]:
         """Returns the faults that telemetry or GPU discovery shows, and that no worker reported."""
-        faults = [fault for telemetry in self.cards.values() for fault in telemetry.faults()]
-        error, driver = self.survey.init_error, self.installation.driver
+        faults = [fault for telemetry in self.telemetry.values() for fault in telemetry.faults()]
+        error, driver = self.discovery.init_error, self.installation.driver
         # If the machine has no GPU, or all GPUs are hidden, it is not a fault that CUDA cannot start.
         no_access = driver.kernel_version and driver_access_problem(driver)
         if error and self.inspected and driver.cards != 0 and (no_access or error not in _NO_DEVICE):
@@ -122,9 +122,9 @@ class Evidence:
         self.timeline.add(event)
         # Nearly every event of a long run is one of these two.
         if type(event) is events.TelemetrySample:
-            self.cards[event.gpu].add(event)
+            self.telemetry[event.gpu].add(event)
         elif type(event) is events.WorkDone:
-            self.workload_counters[event.gpu, event.workload].add(event, self.cards.get(event.gpu or ""))
+            self.workload_counters[event.gpu, event.workload].add(event, self.telemetry.get(event.gpu or ""))
         else:
             self.replays.add(event)
             self._add_other(event)
@@ -132,7 +132,7 @@ class Evidence:
     def totals(self) -> events.TotalsRecorded:
         return events.TotalsRecorded(
             time=self.last_time,
-            cards={uuid: telemetry.totals for uuid, telemetry in self.cards.items()},
+            cards={uuid: telemetry.totals for uuid, telemetry in self.telemetry.items()},
             work=tuple(counter.totals(*key) for key, counter in self.workload_counters.items()),
         )
 
@@ -153,8 +153,8 @@ class Evidence:
             case events.RunStarted():
                 self.started = event
             case events.GpusFound():
-                self.survey = event
-                self.cards = {gpu.uuid: GpuTelemetry(gpu) for gpu in event.gpus}
+                self.discovery = event
+                self.telemetry = {gpu.uuid: GpuTelemetry(gpu) for gpu in event.gpus}
             case events.LibrariesMapped():
                 if (mapped := replace(event, time=0.0)) not in self.libraries:
                     self.libraries.append(mapped)
@@ -177,7 +177,7 @@ class Evidence:
             case events.WorkIncomplete() if self._is_within_limit(event, event.cause):
                 self.shortfalls.append(event)
             case events.InjectedFaultChecked():
-                self.plants.append(event)
+                self.injected_faults.append(event)
             case events.InstallationInspected():
                 self.inspected, self.installation = True, event.installation
             case events.GpusInspected():
@@ -186,7 +186,7 @@ class Evidence:
                 self.investigations[event.inquiry] = InvestigationResults(event)
             case events.ExperimentRan():
                 self.investigations[event.inquiry].add(event)
-                self.trying = event if event.tries else self.trying
+                self.current_experiment = event if event.tries else self.current_experiment
             case events.RunEnded():
                 self.ended = event
             case events.DamagedLines():
@@ -214,7 +214,7 @@ class Evidence:
         return self._notice_counts[kind] <= _MAX_NOTICES
 
     def _restore_totals(self, totals: events.TotalsRecorded) -> None:
-        for uuid, telemetry in self.cards.items():
+        for uuid, telemetry in self.telemetry.items():
             telemetry.totals = totals.cards.get(uuid, telemetry.totals)
         for work in totals.work:
             self.workload_counters[work.gpu, work.workload].restore(work)

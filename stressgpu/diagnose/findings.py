@@ -100,7 +100,7 @@ class Diagnosis:
         ):
             suspected = self.suspected_cause(investigation.fault)
             rules = ExperimentRules(investigation, evidence, suspected, set(self._faulty_hardware))
-            if conclusion := rules.draw():
+            if conclusion := rules.conclude():
                 self.conclusions[investigation.number] = conclusion
                 if conclusion.side == "hardware":
                     self._mark_faulty(investigation.fault.gpu, conclusion)
@@ -128,7 +128,7 @@ class Diagnosis:
         known = Circumstances(
             installation=evidence.installation,
             mapped=evidence.mapped(pinned=fault.conditions.setup.pinned),
-            chosen_cudnn=evidence.survey.cudnn,
+            chosen_cudnn=evidence.discovery.cudnn,
             gpu=evidence.gpu(fault.gpu),
             state=evidence.states.get(fault.gpu or ""),
             has_worked=evidence.has_worked(fault.gpu),

@@ -32,7 +32,7 @@ def _describe_workload(trial: TrialStarted) -> str:
 
 
 def _describe_devices(evidence: Evidence, uuids: list[str | None]) -> str:
-    indices = [str(gpu.index) for gpu in evidence.survey.gpus if gpu.uuid in uuids]
+    indices = [str(gpu.index) for gpu in evidence.discovery.gpus if gpu.uuid in uuids]
     gpus = f"GPU{'s' * (len(indices) > 1)} {', '.join(indices)}" if indices else ""
     return " and ".join(filter(None, (gpus, "the host" if None in uuids else ""))) or "a GPU"
 

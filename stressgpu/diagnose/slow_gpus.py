@@ -23,7 +23,9 @@ def _slower_than_others(
     def model(of: Gpu) -> object:
         return of.name, of.multiprocessors, of.power_limit_watts
 
-    identical = (each for each in evidence.survey.gpus if each.uuid != gpu.uuid and model(each) == model(gpu))
+    identical = (
+        each for each in evidence.discovery.gpus if each.uuid != gpu.uuid and model(each) == model(gpu)
+    )
     same_case = (evidence.workload_counters[each.uuid, workload].steady.get(label) for each in identical)
     others = [median(case.warm_rates) for case in same_case if case and len(case.warm_rates) >= _MIN_RATES]
     if len(rates) >= _MIN_RATES and others and (ratio := median(rates) / median(others)) < _SLOW_RATIO:

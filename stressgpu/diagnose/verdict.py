@@ -46,7 +46,7 @@ def _cudnn(evidence: Evidence, text: TextFacts) -> Cudnn:
         command = f"repro {as_typed(target)}"
     others = [
         OtherCudnn(path, f"stressgpu {command} --cudnn {shlex.quote(path)}")
-        for path in evidence.survey.other_cudnn
+        for path in evidence.discovery.other_cudnn
     ]
     if not loaded:
         return Cudnn(text.versions.cudnn, files, others)
@@ -54,7 +54,7 @@ def _cudnn(evidence: Evidence, text: TextFacts) -> Cudnn:
 
 
 def _mixed_cudnn_warnings(evidence: Evidence, cudnn: Cudnn) -> Iterator[Notice]:
-    chosen = PurePath(evidence.survey.cudnn or "").parent
+    chosen = PurePath(evidence.discovery.cudnn or "").parent
     outside = [file for file in cudnn.files if PurePath(file).parent != chosen]
     if outside and evidence.mapped(pinned=True):
         message = f"The cuDNN under test is in {chosen}, but these files were loaded: {', '.join(outside)}."
@@ -65,11 +65,11 @@ def _mixed_cudnn_warnings(evidence: Evidence, cudnn: Cudnn) -> Iterator[Notice]:
 def _installation_checks(evidence: Evidence) -> list[Check]:
     if not evidence.inspected:
         return []
-    discovered, states = evidence.survey, list(evidence.states.values())
+    discovered, states = evidence.discovery, list(evidence.states.values())
     found = checks(
         evidence.installation, states, discovered.gpus, evidence.mapped(pinned=False), discovered.cudnn
     )
-    return found + [telemetry.memory_check() for telemetry in evidence.cards.values()]
+    return found + [telemetry.memory_check() for telemetry in evidence.telemetry.values()]
 
 
 class _ReportBuilder:
@@ -97,7 +97,7 @@ class _ReportBuilder:
                 f"The injected fault `{injected.plant}` was not detected where it was injected.",
                 "Do not trust a pass until `stressgpu selftest` detects it.",
             )
-            for injected in evidence.plants
+            for injected in evidence.injected_faults
             if not injected.caught
         ]
         self.findings = self.diagnosis.findings()
@@ -112,7 +112,7 @@ class _ReportBuilder:
         self.warnings += [each for each in text_warnings(text, findings) if each not in already_listed]
 
     def gpu(self, gpu: Gpu) -> GpuReport:
-        evidence, telemetry = self.evidence, self.evidence.cards[gpu.uuid]
+        evidence, telemetry = self.evidence, self.evidence.telemetry[gpu.uuid]
         covered = coverage.coverage(evidence, gpu.uuid, not self._faults_of(gpu.uuid))
         tested = covered.checked_calls > 0 and evidence.started.traits.stresses_hardware
         self.warnings += [*telemetry.warnings(loaded=tested), *speed_warnings(evidence, gpu)]
@@ -144,7 +144,7 @@ class _ReportBuilder:
         """Returns the host's report, which covers all that belongs to no GPU under test, a text included."""
         started = self.evidence.started
         if not self.shortfalls:
-            if started.gpu_workloads and not self.evidence.survey.gpus:
+            if started.gpu_workloads and not self.evidence.discovery.gpus:
                 self.shortfalls.append(Notice(None, "No GPU was tested.", "Run again."))
             elif started.traits.runs_work and not (
                 started.gpu_workloads or started.host_workloads or self.early_end
@@ -216,7 +216,9 @@ def _internal_bug(evidence: Evidence, builder: _ReportBuilder) -> str | None:
     # On a GPU that had another problem, the work may have stopped before the fault was injected.
     had_problems = {fault.gpu for fault in builder.faults} | {each.gpu for each in evidence.shortfalls}
     had_problems |= {warning.gpu for warning in evidence.warnings}
-    missed = [each.plant for each in evidence.plants if not each.caught and each.gpu not in had_problems]
+    missed = [
+        each.plant for each in evidence.injected_faults if not each.caught and each.gpu not in had_problems
+    ]
     return f"The checks missed an injected fault: {', '.join(missed)}." if missed else None
 
 
@@ -224,7 +226,7 @@ def build_report(evidence: Evidence) -> Report:
     started, text = evidence.started, evidence.text or TextFacts()
     builder, cudnn = _ReportBuilder(evidence), _cudnn(evidence, text)
     builder.warnings += _mixed_cudnn_warnings(evidence, cudnn)
-    gpus, host = [builder.gpu(gpu) for gpu in evidence.survey.gpus], builder.host()
+    gpus, host = [builder.gpu(gpu) for gpu in evidence.discovery.gpus], builder.host()
     parts: list[GpuReport | HostReport] = [*gpus, host]
     if started.strict and all(part.verdict == "pass" for part in parts):
         builder.apply_strict(parts)
@@ -238,7 +240,7 @@ def build_report(evidence: Evidence) -> Report:
         started=started.time,
         seconds=round(evidence.last_time - started.time, 2),
         system=started.system,
-        driver=evidence.survey.driver or text.versions.driver,
+        driver=evidence.discovery.driver or text.versions.driver,
         cudnn=cudnn,
         findings=builder.findings,
         shortfalls=[*builder.early_end, *builder.shortfalls],
@@ -250,7 +252,8 @@ def build_report(evidence: Evidence) -> Report:
             list(dict.fromkeys(fault.case for fault in builder.faults if fault.case))
         ),
         plants=[
-            InjectedFaultReport(each.gpu, each.plant, each.caught, each.detail) for each in evidence.plants
+            InjectedFaultReport(each.gpu, each.plant, each.caught, each.detail)
+            for each in evidence.injected_faults
         ],
         bug=_internal_bug(evidence, builder),
         checks=builder.checks,

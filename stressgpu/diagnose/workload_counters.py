@@ -16,7 +16,7 @@ _MAX_PAUSE_SECONDS = 0.3  # after a longer pause, a case must warm up again
 _MIN_RATE_SECONDS = 0.5
 
 
-def is_excuse(skip: Skipped) -> bool:
+def skips_whole_workload(skip: Skipped) -> bool:
     """Returns whether the event says that the whole workload does not apply, so a pass does not need it."""
     return skip.case is None and not skip.applies
 
@@ -52,11 +52,11 @@ class WorkloadCounter:
     @property
     def skip_reason(self) -> str | None:
         """Why this workload does not apply to the run. None if a pass requires it."""
-        return next((skip.reason for skip in self._skips if is_excuse(skip)), None)
+        return next((skip.reason for skip in self._skips if skips_whole_workload(skip)), None)
 
     def skip(self, skipped: Skipped) -> None:
         skipped = replace(skipped, time=0.0)
-        if len(self._skips) < MAX_SKIPS or is_excuse(skipped):
+        if len(self._skips) < MAX_SKIPS or skips_whole_workload(skipped):
             self._skips[skipped] = None
         elif skipped not in self._skips:
             self._unlisted_skips += 1

@@ -22,12 +22,12 @@ def cgroup_headrooms(root: Path = Path("/")) -> Iterator[int]:
         for group in (ours, *ours.parents):
             folder = root / "sys/fs/cgroup" / mount / group
             try:
-                room = int((folder / limit).read_text()) - int((folder / used).read_text())
+                free = int((folder / limit).read_text()) - int((folder / used).read_text())
             except (OSError, ValueError):  # no limit here, or "max"
                 continue
             statistics = folder / "memory.stat"
             rows = statistics.read_text().splitlines() if statistics.exists() else []
-            yield room + sum(int(row.split()[1]) for row in rows if row.startswith(f"{cache} "))
+            yield free + sum(int(row.split()[1]) for row in rows if row.startswith(f"{cache} "))
 
 
 def available_bytes() -> int:

@@ -73,25 +73,25 @@ class LibraryOperation(Operation[TensorCaseT], ABC):
         """Returns the values for `templates/reproducer.cpp.j2`. Needed by every cuDNN operation."""
         raise NotImplementedError
 
-    def fit(self, room: int, flops: float) -> Self:
-        """Halves sizes until a call takes at most `flops`, and half of `room` bytes is left for workspace."""
+    def fit(self, max_bytes: int, flops: float) -> Self:
+        """Halves sizes until a call takes at most `flops`, and half of `max_bytes` bytes is left for workspace."""
         fitted = self
-        while 2 * fitted.operand_bytes > room or fitted.case.flops > flops:
+        while 2 * fitted.operand_bytes > max_bytes or fitted.case.flops > flops:
             smaller = fitted.halved()
             if smaller is None:
-                if 2 * fitted.operand_bytes > room:
-                    raise OutOfMemoryError(f"only {room // MIB} MiB of GPU memory can be used")
+                if 2 * fitted.operand_bytes > max_bytes:
+                    raise OutOfMemoryError(f"only {max_bytes // MIB} MiB of GPU memory can be used")
                 break
             fitted = type(self)(smaller)
         return fitted
 
-    def fit_to_trial(self, gpu: Gpu, trial: Trial, room: int) -> Self:
+    def fit_to_trial(self, gpu: Gpu, trial: Trial, max_bytes: int) -> Self:
         """Returns the operation at the size at which that trial runs it."""
         gpu_limits.require_type(gpu, self.case.dtype)
         if trial.exact_sizes:
             return self
         share = min(1, (trial.conditions.period or math.inf) / _MIN_PERIOD_FOR_FULL_SIZE)
-        return self.fit(room, gpu_limits.flops_limit(gpu, self.case.dtype) * share)
+        return self.fit(max_bytes, gpu_limits.flops_limit(gpu, self.case.dtype) * share)
 
     def for_gpu(self, gpu: Gpu, scale_down: bool) -> Case:
         case = self.case
@@ -100,8 +100,8 @@ class LibraryOperation(Operation[TensorCaseT], ABC):
             case = replace(case, dtype="fp32")
         if not scale_down:
             return case
-        room = gpu.total_bytes - gpu.process_bytes // 2
-        return type(self)(case).fit(room, gpu_limits.flops_limit(gpu, case.dtype)).case
+        max_bytes = gpu.total_bytes - gpu.process_bytes // 2
+        return type(self)(case).fit(max_bytes, gpu_limits.flops_limit(gpu, case.dtype)).case
 
     def run(self, context: CaseContext) -> None:
         device, trial, meter, conditions = (
@@ -117,14 +117,14 @@ class LibraryOperation(Operation[TensorCaseT], ABC):
         divisor = 1
         while True:
             gc.collect()
-            room = room_per_thread(device, trial, context.memory_limit) // divisor
+            max_bytes = bytes_per_thread(device, trial, context.memory_limit) // divisor
             try:
-                fitted = self.fit_to_trial(device.gpu, trial, room)
+                fitted = self.fit_to_trial(device.gpu, trial, max_bytes)
                 _skip_if_excluded(fitted.case, context)
                 if trial.timing:
-                    return run_timed(CheckedLoop(device, fitted, room, meter), trial.timing)
+                    return run_timed(CheckedLoop(device, fitted, max_bytes, meter), trial.timing)
                 # No variable holds the loop, so that its buffers are free before the next attempt.
-                return CheckedLoop(device, fitted, room, meter).run(
+                return CheckedLoop(device, fitted, max_bytes, meter).run(
                     context.until, load_pattern, steady, conditions.input_seed
                 )
             except UndeclaredTransformError:
@@ -134,10 +134,10 @@ class LibraryOperation(Operation[TensorCaseT], ABC):
                     raise
 
 
-def room_per_thread(device: Device, trial: Trial, memory_limit: int | None) -> int:
+def bytes_per_thread(device: Device, trial: Trial, memory_limit: int | None) -> int:
     """Returns how many bytes of GPU memory one thread of the worker may use now."""
-    room = gpu_limits.usable_bytes(device) // trial.conditions.threads
-    return room if memory_limit is None else min(room, memory_limit)
+    max_bytes = gpu_limits.usable_bytes(device) // trial.conditions.threads
+    return max_bytes if memory_limit is None else min(max_bytes, memory_limit)
 
 
 def without_seed_and_engine(case: Case) -> Case:

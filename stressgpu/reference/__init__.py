@@ -1,1 +1,1 @@
-"""The right answers, in NumPy. Both the checks and the simulator compute with these."""
+"""Computes the expected results in NumPy. Both the checks and the simulator use them."""

@@ -45,7 +45,7 @@ def to_values(bits: Array, dtype: DType) -> Array:
 
 
 def mix(seed: int, indices: Array) -> Array:
-    """Output number `index` of the SplitMix64 generator."""
+    """Returns the outputs of the SplitMix64 generator at these indices."""
     state: Array = (indices.astype(np.uint64) + np.uint64(1)) * _GOLDEN + np.uint64(seed)
     state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
@@ -79,7 +79,7 @@ def words(pattern: WordPattern, count: int) -> Array:
         if pattern.kind == "address":
             made = (made << 3) ^ np.uint64(pattern.key)
         else:
-            # One multiplication, so that the GPU's memory and not its arithmetic sets the pace.
+            # Only one multiplication, so that the speed is limited by the GPU's memory and not by its arithmetic.
             made = (made ^ np.uint64(pattern.key)) * _GOLDEN
             made ^= made >> 29
     return ~made if pattern.inverted else made

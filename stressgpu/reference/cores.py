@@ -20,7 +20,7 @@ def _fp64(random: Array) -> Array:
 
 
 def _tensor(random: Array) -> Array:
-    """A 16x8 by 8x8 product for each warp and step, in the fragment layout of mma.m16n8k8."""
+    """Multiplies 16x8 by 8x8 matrices for each warp and step, in the fragment layout of mma.m16n8k8."""
     steps, warps = len(random), THREADS // _WARP
     small = np.stack([(random >> (8 * byte) & 0xFF).astype(np.int64) - 128 for byte in range(6)], axis=-1)
     lanes = small.reshape(steps, warps, 8, 4, 6)
@@ -32,7 +32,7 @@ def _tensor(random: Array) -> Array:
 
 
 def expected_digests(unit: Unit, seed: int) -> Array | None:
-    """One digest for each thread of a block, or None where the hardware's rounding is not specified."""
+    """Returns a digest for each thread of a block, or None if the hardware's rounding is not specified."""
     random = mix(seed, np.arange(STEPS * THREADS)).reshape(STEPS, THREADS)
     other = (random << 23) | (random >> 41)
     if unit == "integer":

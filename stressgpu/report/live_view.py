@@ -72,13 +72,13 @@ class ProgressView:
     def picture(self) -> RenderableType:
         """Returns the current content of the live table."""
         evidence, faults = self._evidence, self._fault_counts()
-        rows = [self._status_row(gpu, faults[gpu.uuid]) for gpu in evidence.survey.gpus]
+        rows = [self._status_row(gpu, faults[gpu.uuid]) for gpu in evidence.discovery.gpus]
         if evidence.started.host_workloads or faults[None]:
             rows.append(self._status_row(None, faults[None]))
         if lines := list(self._experiment_lines() if self._in_triage else self._repro_lines()):
             # Lines that scroll off the screen cannot be erased, so the oldest ones are dropped.
-            room = max(1, self._console.height - len(rows) - 5)
-            rows += [Text(), lines[0], *lines[1:][-room:]]
+            visible = max(1, self._console.height - len(rows) - 5)
+            rows += [Text(), lines[0], *lines[1:][-visible:]]
         grid = Table.grid()
         grid.add_column(width=min(_WIDTH, self._console.width), no_wrap=True)
         grid.add_row(Group(self._progress_bar(), _row(list(_COLUMNS), "dim"), *rows))
@@ -180,8 +180,8 @@ class ProgressView:
             name for (_, name), counters in evidence.workload_counters.items() if counters.running_since
         )
         activity = " ".join(running)
-        if self._in_triage and evidence.trying:
-            activity = describe_experiment(evidence.trying)
+        if self._in_triage and evidence.current_experiment:
+            activity = describe_experiment(evidence.current_experiment)
         elif table := evidence.replays.table():
             failures, tries = sum(each.failures for each in table), sum(each.tries for each in table)
             activity = f"{failures:,} of {tries:,} tries failed"

@@ -15,7 +15,7 @@ from stressgpu.machine.fault_injection import device_with_fault, host_with_fault
 from stressgpu.machine.protocols import Device, Host, Machine
 from stressgpu.model.cases import Case, Engine, TensorCase
 from stressgpu.model.seeds import derive
-from stressgpu.ops.library_operation import room_per_thread, without_seed_and_engine
+from stressgpu.ops.library_operation import bytes_per_thread, without_seed_and_engine
 from stressgpu.ops.operation import CaseContext
 from stressgpu.ops.registry import operation_for
 from stressgpu.run.engine_strategies import ENGINE_STRATEGIES, CaseRunner
@@ -114,7 +114,7 @@ class Executor:
             trial=work.trial,
             until=until,
             meter=meter,
-            memory_limit=work.room,
+            memory_limit=work.memory_limit,
             excluded_cases=work.excluded_cases,
             kept=self._kept,
         )
@@ -124,7 +124,7 @@ class Executor:
         trial = self._work.trial
         fitted = (
             operation_for(case)
-            .fit_to_trial(device.gpu, trial, room_per_thread(device, trial, self._work.room))
+            .fit_to_trial(device.gpu, trial, bytes_per_thread(device, trial, self._work.memory_limit))
             .case
         )
         # Listing the engines builds each one, and triage asks about one case many times.

@@ -18,7 +18,7 @@ _NO_GPU_STEP = (
 )
 
 
-async def survey(supervisor: Supervisor, load_cudnn: bool) -> Found:
+async def discover(supervisor: Supervisor, load_cudnn: bool) -> Found:
     """Returns the GPUs that CUDA can use. A crash or hang of the worker is recorded as a fault."""
     worker = supervisor.start()
     result = await worker.ask(FindGpus(load_cudnn))

@@ -12,7 +12,7 @@ from stressgpu.model.errors import WorkerBugError
 from stressgpu.model.events import FaultSeen, WarningIssued
 from stressgpu.model.machine import Gpu
 from stressgpu.model.trials import DOCTOR, Conditions, Setup
-from stressgpu.run.gpu_discovery import survey
+from stressgpu.run.gpu_discovery import discover
 from stressgpu.run.supervisor import Supervisor
 from stressgpu.run.trial_runner import TrialRunner
 from stressgpu.run.worker_failures import crash_or_hang_fault, describe_failure, is_external_interference
@@ -33,7 +33,7 @@ async def discover_and_inspect(supervisor: Supervisor, will_try_cudnn: bool) -> 
         group.create_task(supervisor.prestart())  # for the telemetry monitor
         if will_try_cudnn:
             group.create_task(supervisor.prestart(_UNPINNED))
-        found = await survey(supervisor, load_cudnn=False)
+        found = await discover(supervisor, load_cudnn=False)
         # This comes after the discovery, because CUDA creates the device nodes when it first starts.
         await _inspect_installation(supervisor, inspector)
     return found

@@ -37,7 +37,7 @@ class Work(Struct, tag=True):
 
     gpu: Gpu | None
     trial: Trial
-    room: int | None = None  # the maximum GPU memory to use, in bytes
+    memory_limit: int | None = None  # the maximum GPU memory to use, in bytes
     excluded_cases: tuple[Case, ...] = ()  # with their sizes after fitting to the GPU
 
 

@@ -198,7 +198,7 @@ class _Run:
         """Lists the GPUs in a worker, and runs the preflight checks if the plan asks for them."""
         cudnn_was_given = self._shared.cudnn is not None
         if not self._plan.runs_preflight:
-            return await gpu_discovery.survey(self._supervisor, load_cudnn=cudnn_was_given)
+            return await gpu_discovery.discover(self._supervisor, load_cudnn=cudnn_was_given)
         found = await preflight.discover_and_inspect(
             self._supervisor, not traits_of(self._plan.command).replays_target
         )

@@ -30,7 +30,7 @@ def _both_ends(log: Path) -> bytes:
 
 async def capture(supervisor: Supervisor, base: ExperimentPlan, seconds: float) -> bytes | None:
     """Returns the log of the plan's first case, or None if nothing was logged. A hang gives a partial log."""
-    trial = replace(base.under(processes=1, threads=1), cases=base.trial.cases[:1], seconds=0.0)
+    trial = replace(base.with_conditions(processes=1, threads=1), cases=base.trial.cases[:1], seconds=0.0)
     with tempfile.TemporaryDirectory(prefix="stressgpu-log-", ignore_cleanup_errors=True) as folder:
         variables = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": f"{folder}/%i.log"}
         runner = ExperimentRunner(supervisor.with_variables(variables))

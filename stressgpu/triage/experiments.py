@@ -37,19 +37,19 @@ class ExperimentPlan:
     trial: Trial
     subject: str = ""
     fresh: bool = False  # each try has a new process
-    company: tuple[Gpu, ...] = ()  # other GPUs to load meanwhile
+    loaded_gpus: tuple[Gpu, ...] = ()  # other GPUs to keep under load during it
     problem: str | None = None  # why it cannot be run
 
-    def but(self, change: Change, description: str, **changes: Any) -> "ExperimentPlan":
+    def changed(self, change: Change, description: str, **changes: Any) -> "ExperimentPlan":
         return dataclasses.replace(self, change=change, description=description, **changes)
 
-    def under(self, **conditions: Any) -> Trial:
+    def with_conditions(self, **conditions: Any) -> Trial:
         return replace(self.trial, conditions=replace(self.trial.conditions, **conditions))
 
-    def set_up(self, **changes: Any) -> Trial:
-        return self.under(setup=replace(self.trial.conditions.setup, **changes))
+    def with_setup(self, **changes: Any) -> Trial:
+        return self.with_conditions(setup=replace(self.trial.conditions.setup, **changes))
 
-    def of(self, case: Case, exact_sizes: bool = True) -> Trial:
+    def with_case(self, case: Case, exact_sizes: bool = True) -> Trial:
         cases = (case,) * self.trial.conditions.threads
         return replace(self.trial, cases=cases, exact_sizes=exact_sizes and self.trial.exact_sizes)
 
@@ -91,8 +91,8 @@ def setup_changes(base: ExperimentPlan, installation: Installation) -> Iterator[
         (name, text) for name, text in cleaned.items() if name in untouched and text != variables[name]
     )
     if cleaning or not setup.pinned:
-        trial = base.set_up(pinned=True, variables=setup.variables + cleaning)
-        yield base.but(
+        trial = base.with_setup(pinned=True, variables=setup.variables + cleaning)
+        yield base.changed(
             "loader", "with a clean library search path, and all cuDNN libraries from one folder", trial=trial
         )
     harmful = harmful_variables(variables)
@@ -100,16 +100,16 @@ def setup_changes(base: ExperimentPlan, installation: Installation) -> Iterator[
         (name for name in untouched if name not in _NOT_UNSET), key=lambda name: name not in harmful
     )
     for name in suspects[:_MAX_VARIABLES]:
-        trial = base.set_up(variables=(*setup.variables, (name, None)))
-        yield base.but("variable", f"with {name} unset", subject=name, trial=trial)
+        trial = base.with_setup(variables=(*setup.variables, (name, None)))
+        yield base.changed("variable", f"with {name} unset", subject=name, trial=trial)
     if base.trial.cases[0].library and not setup.empty_cache:
-        yield base.but("cache", "with a new, empty JIT cache", trial=base.set_up(empty_cache=True))
+        yield base.changed("cache", "with a new, empty JIT cache", trial=base.with_setup(empty_cache=True))
 
 
 def _variation(base: ExperimentPlan, change: Change) -> Iterator[ExperimentPlan]:
     """Yields that experiment if the case's operation offers it."""
     if variation := operation_for(base.trial.cases[0]).variations().get(change):
-        yield base.but(change, variation.description, trial=base.of(variation.case))
+        yield base.changed(change, variation.description, trial=base.with_case(variation.case))
 
 
 def other_cores(base: ExperimentPlan) -> Iterator[ExperimentPlan]:
@@ -119,15 +119,19 @@ def other_cores(base: ExperimentPlan) -> Iterator[ExperimentPlan]:
 def other_gpu(base: ExperimentPlan, candidates: Sequence[Gpu]) -> ExperimentPlan:
     """Returns the baseline on the first of `candidates`, which are sorted with the best first."""
     if not candidates:
-        return base.but("gpu", "on another GPU", problem="the run has no other GPU without faults")
+        return base.changed("gpu", "on another GPU", problem="the run has no other GPU without faults")
     other = candidates[0]
     swapped = {other.uuid: base.gpu.uuid} if base.gpu else {}
     peer = base.trial.conditions.peer
     if peer in swapped:
-        return base.but("gpu", "on another GPU", problem="the other GPU is this transfer's peer")
-    company = tuple(base.gpu if gpu == other and base.gpu else gpu for gpu in base.company)
-    return base.but(
-        "gpu", f"on GPU {other.index}", gpu=other, company=company, trial=base.under(must_fit=False)
+        return base.changed("gpu", "on another GPU", problem="the other GPU is this transfer's peer")
+    loaded_gpus = tuple(base.gpu if gpu == other and base.gpu else gpu for gpu in base.loaded_gpus)
+    return base.changed(
+        "gpu",
+        f"on GPU {other.index}",
+        gpu=other,
+        loaded_gpus=loaded_gpus,
+        trial=base.with_conditions(must_fit=False),
     )
 
 
@@ -139,43 +143,51 @@ def library_changes(
     if case.library == "cublas":
         others = [copy for copy in copies if copy.cublas and copy.cublas != (chosen.cublas if chosen else ())]
         for copy in others[:_MAX_COPIES]:
-            trial = base.set_up(cudnn=copy, pinned=True)
-            yield base.but("copy", f"with the cuBLAS at {copy.cublas[-1]}", subject=copy.library, trial=trial)
+            trial = base.with_setup(cudnn=copy, pinned=True)
+            yield base.changed(
+                "copy", f"with the cuBLAS at {copy.cublas[-1]}", subject=copy.library, trial=trial
+            )
     if not isinstance(case, CudnnCase):
         return
     for copy in copies[:_MAX_COPIES]:
-        trial = base.set_up(cudnn=copy, pinned=True)
-        yield base.but("copy", f"with the cuDNN at {copy.library}", subject=copy.library, trial=trial)
+        trial = base.with_setup(cudnn=copy, pinned=True)
+        yield base.changed("copy", f"with the cuDNN at {copy.library}", subject=copy.library, trial=trial)
     if not copies:
-        yield base.but("copy", "with another cuDNN", problem="no other installation of cuDNN 9 was found")
+        yield base.changed("copy", "with another cuDNN", problem="no other installation of cuDNN 9 was found")
     if len(set(base.trial.cases)) == 1:
         if case.chosen_engine is not None:
-            yield base.but("engine", "with another algorithm", trial=base.under(other_engine=True))
+            yield base.changed(
+                "engine", "with another algorithm", trial=base.with_conditions(other_engine=True)
+            )
         yield from _variation(base, "api")
     heavy = replace(
-        base.of(large_gemm(case.dtype, case.seed), exact_sizes=False),
-        conditions=base.under(input_seed=None, must_fit=False, as_a_program=False).conditions,
+        base.with_case(large_gemm(case.dtype, case.seed), exact_sizes=False),
+        conditions=base.with_conditions(input_seed=None, must_fit=False, as_a_program=False).conditions,
     )
-    yield base.but("no-cudnn", "with a heavy cuBLAS matrix multiplication instead of cuDNN", trial=heavy)
+    yield base.changed("no-cudnn", "with a heavy cuBLAS matrix multiplication instead of cuDNN", trial=heavy)
 
 
 def load_changes(base: ExperimentPlan, fault: Fault) -> Iterator[ExperimentPlan]:
     """Yields the experiments that make the load lighter or steadier."""
     conditions = base.trial.conditions
     if conditions.processes > 1:
-        yield base.but("one-process", "with only one process on the GPU", trial=base.under(processes=1))
-    if base.company:
-        yield base.but("alone", "with the other GPUs idle", company=())
+        yield base.changed(
+            "one-process", "with only one process on the GPU", trial=base.with_conditions(processes=1)
+        )
+    if base.loaded_gpus:
+        yield base.changed("alone", "with the other GPUs idle", loaded_gpus=())
     if base.trial.cases[0].library and not is_start_up(fault):
         if conditions.period is not None:
-            yield base.but("steady", "under a steady load", trial=base.under(period=None))
+            yield base.changed("steady", "under a steady load", trial=base.with_conditions(period=None))
         else:
-            yield base.but(
-                "light", "under a light load, with a pause after each call", trial=base.under(light=True)
+            yield base.changed(
+                "light",
+                "under a light load, with a pause after each call",
+                trial=base.with_conditions(light=True),
             )
 
 
-def company_work(base: ExperimentPlan, dtype: DType) -> Trial:
+def background_trial(base: ExperimentPlan, dtype: DType) -> Trial:
     """Returns the trial that keeps the other GPUs under load during an experiment."""
     how = base.trial.conditions
     case = large_gemm(dtype, base.trial.cases[0].seed)

@@ -62,7 +62,7 @@ class Investigation:
         )
         healthy_gpus = (
             gpu
-            for gpu in evidence.survey.gpus
+            for gpu in evidence.discovery.gpus
             if gpu != self._gpu and not diagnosis.has_hardware_fault(gpu.uuid)
         )
         self._other_gpus = sorted(
@@ -90,11 +90,11 @@ class Investigation:
     def _reproduction(self) -> ExperimentPlan:
         """The experiment that first tries to reproduce the fault."""
         description = "initial attempts to reproduce the fault"
-        if self._baseline.company:
-            return self._baseline.but(
+        if self._baseline.loaded_gpus:
+            return self._baseline.changed(
                 "again", f"{description}, with all other GPUs under load", subject="company"
             )
-        return self._baseline.but("again", description, subject="")
+        return self._baseline.changed("again", description, subject="")
 
     def _changes(self) -> list[ExperimentPlan]:
         """Returns the experiments to compare with the baseline. Each changes one thing."""
@@ -104,7 +104,7 @@ class Investigation:
         changes = list(experiments.setup_changes(base, self._evidence.installation))
         if self._suspected and self._suspected.cause == "gpu-memory-exhausted":
             problem = "stressgpu does not stop other programs"
-            changes.append(base.but("more-memory", "with more memory free", problem=problem))
+            changes.append(base.changed("more-memory", "with more memory free", problem=problem))
         if self._thorough:
             changes.append(experiments.other_gpu(base, self._other_gpus))
             changes += experiments.library_changes(
@@ -130,9 +130,9 @@ class Investigation:
         started, shortest = self._clock(), self._try_seconds
         others = tuple(self._other_gpus) if self._gpu and not self._baseline.trial.conditions.peer else ()
         while self._clock() - started < seconds and not self._hardware_is_faulty(Diagnosis(self._evidence)):
-            if self._clock() - started > seconds / 2 and others != self._baseline.company:
+            if self._clock() - started > seconds / 2 and others != self._baseline.loaded_gpus:
                 self._baseline, self._try_seconds = (
-                    dataclasses.replace(self._baseline, company=others),
+                    dataclasses.replace(self._baseline, loaded_gpus=others),
                     shortest,
                 )
             if await self._try(self._reproduction):
@@ -193,7 +193,7 @@ class Investigation:
         if (
             conclusion
             and conclusion.cause == "gpu-compute-fault"
-            and self._evidence.cards[self._fault.gpu or ""].ran_hot
+            and self._evidence.telemetry[self._fault.gpu or ""].ran_hot
         ):
             return undecided & {("light", "")}  # a light load distinguishes overheating from a faulty chip
         tries = sum(arm.tries for arm in investigation.unchanged)
@@ -221,8 +221,8 @@ class Investigation:
             seconds *= 1 + REST_PER_CALL  # so that it makes about as many calls as the baseline
         trials = [(experiment.gpu, experiment.trial, experiment.fresh)]
         trials += [
-            (gpu, experiments.company_work(experiment, highest_power_dtype(gpu)), False)
-            for gpu in experiment.company
+            (gpu, experiments.background_trial(experiment, highest_power_dtype(gpu)), False)
+            for gpu in experiment.loaded_gpus
         ]
         async with asyncio.TaskGroup() as group:
             tasks = [

@@ -110,7 +110,7 @@ class ReproducerBuilder:
         async def fails(case: CudnnCase) -> bool:
             nonlocal found
             trial = replace(
-                base.of(case), seconds=0.0 if always_fails and original_fault.recurs else _LOOP_SECONDS
+                base.with_case(case), seconds=0.0 if always_fails and original_fault.recurs else _LOOP_SECONDS
             )
             faults, calls = [], 0
             for _ in range(max_tries):
@@ -143,7 +143,7 @@ class ReproducerBuilder:
     async def _write_cudnn_log(self, reproducer: Reproducer, seconds: float) -> None:
         base = self._baseline(reproducer.fault)
         base = dataclasses.replace(
-            base, trial=replace(base.of(reproducer.case), exact_sizes=base.trial.exact_sizes)
+            base, trial=replace(base.with_case(reproducer.case), exact_sizes=base.trial.exact_sizes)
         )
         if (text := await cudnn_log_capture.capture(self._supervisor, base, seconds)) is None:
             return

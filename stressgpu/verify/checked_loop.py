@@ -62,19 +62,19 @@ class Checkable(Protocol):
 
 
 class CheckedLoop:
-    """Prepares a case in at most `room` bytes of GPU memory. `run` launches it and checks every output."""
+    """Prepares a case in at most `max_bytes` bytes of GPU memory. `run` launches it and checks every output."""
 
-    def __init__(self, device: Device, operation: Checkable, room: int, meter: WorkMeter) -> None:
+    def __init__(self, device: Device, operation: Checkable, max_bytes: int, meter: WorkMeter) -> None:
         self._device, self.meter, self._created = device, meter, time.monotonic()
         meter.case = operation.case
         meter.preparing()
         with meter.waiting():
             with refusals_as_unsupported():
-                self.oracle = operation.oracle(device, max(0, room - operation.operand_bytes))
+                self.oracle = operation.oracle(device, max(0, max_bytes - operation.operand_bytes))
             plans = self.oracle.plans
             self.case = meter.case = plans[0].case
             scratch = {name: max(plan.scratch[name] for plan in plans) for name in plans[0].scratch}
-            self.operands = Operands(device, self.oracle.inputs, self.oracle.outputs, scratch, room)
+            self.operands = Operands(device, self.oracle.inputs, self.oracle.outputs, scratch, max_bytes)
         self.batch_size = 1
         self._rings = itertools.cycle(self.operands.rings)
         self._in_flight: deque[_Batch] = deque()

@@ -39,7 +39,7 @@ class Operands:
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         scratch: Mapping[str, int],
-        room: int,
+        max_bytes: int,
     ) -> None:
         self.device = device
         self.inputs = {tensor.name: guarded(device, tensor) for tensor in inputs}
@@ -52,7 +52,7 @@ class Operands:
         self.shared = self.inputs | self.scratch
         taken = sum(slots.buffer.size for slots in (self.shared | self.expected).values())
         each = sum(slots.stride for slots in self.expected.values())
-        fitting = min(_MAX_RING_BYTES, (room - taken) // 2) // each
+        fitting = min(_MAX_RING_BYTES, (max_bytes - taken) // 2) // each
         self.ring_size = max(1, min(_slots_wanted(device.gpu, each), fitting))
         self.rings = [
             {tensor.name: guarded(device, tensor, self.ring_size) for tensor in outputs} for _ in range(2)

@@ -68,7 +68,7 @@ def test_a_logged_engine_that_this_cudnn_lacks_is_replaced_with_a_warning(tmp_pa
     finished = run(tmp_path, f"repro {LOGS / 'torch-conv.log.gz'} --tries 1 {ONE_GPU}").expect(PASS)
     assert len({work["op"] for work in finished.events("worked")}) == 3
     said = [warning["message"] for warning in finished.report["warnings"]]
-    assert len(said) == 2 and all("cuDNN's own choice instead" in each for each in said)
+    assert len(said) == 2 and all("an engine that cuDNN chose instead" in each for each in said)
     assert "not reproduced in 1 try" in " ".join(finished.stdout.split())
 
 
@@ -157,7 +157,7 @@ def test_a_log_whose_failing_call_cannot_be_replayed_rules_nothing_out(tmp_path)
     finished = run(tmp_path, f"repro {name} --tries 1 {ONE_GPU}").expect(INCOMPLETE)
     assert finished.report["replays"][0]["tries"] == 1 and "not reproduced" not in finished.stdout
     assert (
-        "cudnnBatchNormalizationForwardTrainingEx, which failed"
+        "cudnnBatchNormalizationForwardTrainingEx failed in the log"
         in finished.report["shortfalls"][0]["message"]
     )
     assert [dry_run(log).target.missed for log in LOGS.glob("c*.log")] == [None] * 3

@@ -238,7 +238,7 @@ def test_outside_text_stays_text(text):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cuda_error", "squeeze"),
+    ("fault", "cuda_error", "leave_free"),
     [
         (status("INTERNAL_ERROR", 4000, free_bytes=7 * MIB), 0, 7 * MIB),
         (status("INTERNAL_ERROR", 4000, free_bytes=900 * MIB), 0, None),
@@ -248,5 +248,8 @@ def test_outside_text_stays_text(text):
         (Fault(kind="status", detail="", status=OUT_OF_MEMORY), 2, None),
     ],
 )
-def test_what_a_fault_asks_of_its_file(fault, cuda_error, squeeze):
-    assert (fault_conditions.cuda_error(fault), fault_conditions.squeeze(fault)) == (cuda_error, squeeze)
+def test_what_a_fault_asks_of_its_file(fault, cuda_error, leave_free):
+    assert (fault_conditions.cuda_error(fault), fault_conditions.bytes_to_leave_free(fault)) == (
+        cuda_error,
+        leave_free,
+    )

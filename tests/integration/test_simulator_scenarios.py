@@ -33,14 +33,14 @@ def truth():
     machine = SimulatedMachine(SimulatedSpec("bad-sm", SEED, shared_memory))
     devices = [machine.open(gpu) for gpu in machine.inventory().gpus]
     os.close(shared_memory)
-    [affected] = [device for device in devices if isinstance(device.mechanism, BadSm)]
-    place = affected.mechanism.place
+    [affected] = [device for device in devices if isinstance(device.fault, BadSm)]
+    place = affected.fault.place
     return SimpleNamespace(
         gpu=affected.gpu.uuid,
         sm=int(place * MULTIPROCESSORS),
         core=int(place * CPU_CORES),
         byte=int(0.8 * place * affected.gpu.total_bytes),
-        bit=affected.mechanism.bit,
+        bit=affected.fault.bit,
     )
 
 

@@ -43,7 +43,7 @@ def seed_of_form(form):
     shared_memory = create_shared_memory()
     for seed in itertools.count():
         machine = SimulatedMachine(SimulatedSpec("healthy", seed, shared_memory))
-        drawn = machine.open(machine.inventory().gpus[0]).mechanism
+        drawn = machine.open(machine.inventory().gpus[0]).fault
         if drawn.form == form and drawn.onset < 0.15:
             os.close(shared_memory)
             return seed

@@ -62,7 +62,7 @@ def prefixed(text, prefix, rank=0):
 
 
 @st.composite
-def dressed(draw, text):
+def as_users_save(draw, text):
     """Draws the bytes of the text with random prefixes, colours, line endings, encoding and compression."""
     prefix = "".join(
         draw(st.permutations([draw(st.sampled_from(each)) for each in (LINE_PREFIXES, ("", *RANKS))]))

@@ -101,7 +101,7 @@ def circumstances(draw):
 
 
 def try_one(seed, folder, stub, flags):
-    """Returns how many planted faults were caught."""
+    """Returns how many injected faults were caught."""
     draw = random.Random(seed)
     case = draw.choice([convolution] * 7 + [rnn, rnn, dropout])(draw)
     conditions = circumstances(draw) if draw.random() < 0.25 else Conditions()
@@ -126,16 +126,16 @@ def try_one(seed, folder, stub, flags):
     aim = {"tensor": draw.choice(["y", "hy", "dx", "dhx", "dw"]), "error": 1 if direct else 20000}
     if case.dtype == "int8":
         aim["error"] = 1
-    plants = [("wrong", element, wrong) for element in (0, -1, *(draw.randrange(10**6) for _ in range(4)))]
-    plants += [("stray", 0, wrong), ("status", 0, failed), ("crash", 0, Exit.OTHER_FAULT)]
-    plants += [("unwritten", draw.randrange(10**6), wrong)] * (aim["tensor"] != "dw")
-    for kind, element, code in plants:
+    faults = [("wrong", element, wrong) for element in (0, -1, *(draw.randrange(10**6) for _ in range(4)))]
+    faults += [("stray", 0, wrong), ("status", 0, failed), ("crash", 0, Exit.OTHER_FAULT)]
+    faults += [("unwritten", draw.randrange(10**6), wrong)] * (aim["tensor"] != "dw")
+    for kind, element, code in faults:
         at = {"dx": 1, "dhx": 1, "dw": 2}.get(aim["tensor"], 0) if isinstance(case, RnnCase) else 0
         if conditions.threads > 1 and isinstance(case, RnnCase):
             at, aim["tensor"] = 0, "y"
         ran = program.run(kind, element=element, at=at, **aim)
         assert ran.code == code, (seed, described, kind, element, aim, ran)
-    return len(plants)
+    return len(faults)
 
 
 def main():

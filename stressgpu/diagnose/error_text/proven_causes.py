@@ -154,7 +154,7 @@ def _from_start_up_notices(facts: TextFacts, evidence: Evidence) -> Iterator[Exp
     no_driver = [fault.detail for fault, symptom in faults if symptom == "no-driver"]
     if "no-driver" in facts.messages:
         no_driver.append(to_faults.quote_message(facts.messages["no-driver"]))
-    gpu_was_seen = evidence.survey.gpus or facts.kernel_log or facts.memory
+    gpu_was_seen = evidence.discovery.gpus or facts.kernel_log or facts.memory
     if no_driver and not (gpu_was_seen or _REMARKS_THAT_IMPLY_A_GPU & set(facts.remarks)):
         yield Explanation("no-gpu", "likely", tuple(no_driver), step_for("no-gpu", facts))
 

@@ -69,7 +69,7 @@ class ExperimentFacts:
         gpus = {
             fault.gpu for fault in self._evidence.distinct_faults if fault.error_key == self._fault.error_key
         }
-        return len(gpus) > 1 and gpus >= set(self._evidence.cards)
+        return len(gpus) > 1 and gpus >= set(self._evidence.telemetry)
 
     @property
     def results_vary(self) -> bool:

@@ -41,7 +41,7 @@ class ExperimentRules:
         self._suspected, self._faulty = suspected, faulty
         self._facts = ExperimentFacts(investigation, evidence)
 
-    def draw(self) -> Explanation | None:
+    def conclude(self) -> Explanation | None:
         """Returns the explanation from the first rule that has its evidence, or None."""
         return next(filter(None, (rule() for rule in self._rules())), None)
 
@@ -157,7 +157,7 @@ class ExperimentRules:
         facts, case = self._facts, self._fault.case
         if not (case and case.component == "link" and self._fault.mismatch) or facts.failed("gpu"):
             return None
-        replays = self._evidence.cards[self._fault.gpu or ""].summary().pcie_replays
+        replays = self._evidence.telemetry[self._fault.gpu or ""].summary().pcie_replays
         healthy_ends = facts.healthy_parts("multiprocessors", "memory", "host")
         if not healthy_ends or (case.needs_peer and not replays):
             return None
@@ -225,7 +225,7 @@ class ExperimentRules:
     def _gpu_cause(self) -> str:
         """Returns the cause for a GPU that is diagnosed as faulty: heat, power, memory or computation."""
         fault = self._fault
-        if self._facts.passed("light") and self._evidence.cards[fault.gpu or ""].ran_hot:
+        if self._facts.passed("light") and self._evidence.telemetry[fault.gpu or ""].ran_hot:
             return "thermal"
         if fault.conditions.period is not None and not self._investigation.came_back:
             return "power"

@@ -62,14 +62,14 @@ def _is_the_same_on_every_gpu(fault: Fault, evidence: Evidence) -> bool:
         return wrong and (wrong.check, wrong.sm, wrong.offset, wrong.xor)
 
     affected = {seen.gpu for seen in evidence.distinct_faults if place(seen) == place(fault)}
-    return len(affected) > 1 and affected >= set(evidence.cards)
+    return len(affected) > 1 and affected >= set(evidence.telemetry)
 
 
 def hardware_cause(fault: Fault, evidence: Evidence) -> Explanation | None:
     """Returns the hardware cause that the fault shows without experiments, if any."""
     wrong = fault.mismatch
     if wrong is None:
-        telemetry = evidence.cards.get(fault.gpu or "")
+        telemetry = evidence.telemetry.get(fault.gpu or "")
         return telemetry_cause(fault.topic, telemetry) if telemetry and fault.kind == "telemetry" else None
     if wrong.check == "ram":
         return hardware("host-fault", wrong.second_read == wrong.actual, "This test does not use a GPU.")

@@ -20,7 +20,7 @@ from stressgpu.machine.protocols import Device, ExecutionPlan, LibraryWork, Nume
 from stressgpu.machine.simulation import PLAIN_ENGINE, TENSOR_CORE_ENGINE, Simulation
 from stressgpu.machine.simulator.api_log import log_call
 from stressgpu.machine.simulator.fault_hooks import Healthy, Launch
-from stressgpu.machine.simulator.gpu_memory import Arena
+from stressgpu.machine.simulator.gpu_memory import GpuMemory
 from stressgpu.machine.simulator.stopwatch import SimulatedStopwatch
 from stressgpu.model.bench import Clock, Laps
 from stressgpu.model.cases import Engine, Unit
@@ -56,38 +56,38 @@ def _differences(wrong: Array, expected: Array, actual: Array) -> Differences:
 
 
 class SimulatedDevice:
-    def __init__(self, gpu: Gpu, arena: Arena, mechanism: Healthy) -> None:
-        self.gpu, self.arena, self.mechanism = gpu, arena, mechanism
+    def __init__(self, gpu: Gpu, memory: GpuMemory, fault: Healthy) -> None:
+        self.gpu, self.memory, self.fault = gpu, memory, fault
         self._digests: tuple[tuple[Unit, int], Array] | None = None
         self._busy_until = 0.0
         # Counts the comparisons not yet read. While there is one, a real GPU would still be busy.
         self.uncollected = 0
         self._has_handle = False
-        mechanism.touched("cudaStreamCreate")
+        fault.touched("cudaStreamCreate")
 
     def take_time(self) -> None:
-        self.mechanism.state.work(_CALL_SECONDS)
+        self.fault.state.work(_CALL_SECONDS)
         # A fixed rate, so that the host's speed does not make one simulated GPU look slower than another.
         now = time.monotonic()
         self._busy_until = max(self._busy_until, now - _CATCH_UP_SECONDS) + _CALL_SECONDS
         time.sleep(max(0.0, self._busy_until - now))
 
     def elements(self, slots: Slots, slot: int = 0) -> Array:
-        return self.arena.view(slots.payload(slot)).view(bit_type(slots.tensor.dtype))
+        return self.memory.view(slots.payload(slot)).view(bit_type(slots.tensor.dtype))
 
     def store(self, target: Array, values: Array | int) -> None:
         target[...] = values
-        self.mechanism.stored(self.arena.memory)
+        self.fault.stored(self.memory.memory)
 
     def free_bytes(self) -> int:
-        return len(self.arena.memory) - self.arena.used_bytes()
+        return len(self.memory.memory) - self.memory.used_bytes()
 
     def used_bytes(self) -> int:
-        return self.arena.used_bytes()
+        return self.memory.used_bytes()
 
     def allocate(self, size: int) -> Buffer:
-        self.mechanism.touched("cudaMalloc")
-        return self.arena.allocate(size)
+        self.fault.touched("cudaMalloc")
+        return self.memory.allocate(size)
 
     def allocate_pinned(self, size: int) -> Array:
         return np.zeros(size, np.uint8)
@@ -96,21 +96,21 @@ class SimulatedDevice:
         return self.allocate(size)
 
     def clear(self, buffer: Buffer, byte: int) -> None:
-        self.store(self.arena.view(buffer), byte)
+        self.store(self.memory.view(buffer), byte)
 
     def write(self, buffer: Buffer, data: Array) -> None:
         carried = np.ascontiguousarray(data).reshape(-1).view(np.uint8).copy()
-        self.mechanism.transferred(carried)
-        self.store(self.arena.view(buffer.part(0, len(carried))), carried)
+        self.fault.transferred(carried)
+        self.store(self.memory.view(buffer.part(0, len(carried))), carried)
 
     def read(self, buffer: Buffer, into: Array | None = None) -> Array:
         data = np.empty(buffer.size, np.uint8) if into is None else into
-        data[:] = self.arena.view(buffer)
-        self.mechanism.transferred(data)
+        data[:] = self.memory.view(buffer)
+        self.fault.transferred(data)
         return data
 
     def copy(self, target: Buffer, source: Buffer) -> None:
-        self.store(self.arena.view(target.part(0, source.size)), self.arena.view(source))
+        self.store(self.memory.view(target.part(0, source.size)), self.memory.view(source))
 
     def gather(self, slots: Slots, indices: Array) -> Array:
         return self.elements(slots).take(indices)
@@ -121,9 +121,9 @@ class SimulatedDevice:
     def compare(
         self, slots: Slots, expected: Slots | Pattern | None, tolerance: float | None, poison: bool = False
     ) -> Pending:
-        self.mechanism.touched("cudaEventSynchronize")
+        self.fault.touched("cudaEventSynchronize")
         dtype, number = slots.tensor.dtype, FORMATS[slots.tensor.dtype]
-        actual = self.arena.view(slots.buffer).view(bit_type(dtype)).reshape(slots.count, -1)
+        actual = self.memory.view(slots.buffer).view(bit_type(dtype)).reshape(slots.count, -1)
         payload = slice(GUARD_BYTES // number.size, GUARD_BYTES // number.size + slots.tensor.elements)
         blank = int.from_bytes([number.poison] * number.size)
         wanted = np.full(actual.shape[1], blank, actual.dtype)
@@ -142,8 +142,8 @@ class SimulatedDevice:
     def sweep(
         self, buffer: Buffer, expect: WordPattern | None, write: WordPattern | None, descending: bool = False
     ) -> Pending:
-        self.mechanism.touched("cudaEventSynchronize")
-        actual = self.arena.view(buffer).view(np.uint64)
+        self.fault.touched("cudaEventSynchronize")
+        actual = self.memory.view(buffer).view(np.uint64)
         wanted = actual if expect is None else words(expect, len(actual))
         pending = _FinishedComparison(_differences(wrong := actual != wanted, wanted, actual))
         if write is not None:
@@ -157,13 +157,13 @@ class SimulatedDevice:
         self.store(self.elements(out), to_bits(evaluate(sum_, left, right), out.tensor.dtype))
 
     def exercise_cores(self, unit: Unit, seed: int) -> tuple[Array, Array]:
-        self.mechanism.touched("cuLaunchKernel")
+        self.fault.touched("cuLaunchKernel")
         if self._digests is None or self._digests[0] != (unit, seed):
             exact = cores.expected_digests(unit, seed)
             self._digests = (unit, seed), mix(seed, np.arange(cores.THREADS)) if exact is None else exact
         multiprocessors = np.arange(2 * self.gpu.multiprocessors, dtype=np.uint64) // 2
         digests = np.tile(self._digests[1], (len(multiprocessors), 1))
-        self.mechanism.exercised(unit, multiprocessors, digests)
+        self.fault.exercised(unit, multiprocessors, digests)
         self.take_time()
         return multiprocessors, digests
 
@@ -181,13 +181,13 @@ class SimulatedDevice:
         simulation, self.uncollected = work.simulation(), 0
         if (case := simulation.case).library == "cudnn":
             log_call(simulation.calls[0], case)
-            self.mechanism.loaded()
-            self.mechanism.prepared(case, self.free_bytes())
-        watch, self._has_handle = SimulatedStopwatch(simulation, self.mechanism, not self._has_handle), True
+            self.fault.loaded()
+            self.fault.prepared(case, self.free_bytes())
+        watch, self._has_handle = SimulatedStopwatch(simulation, self.fault, not self._has_handle), True
         return _SimulatedPlan(self, simulation, watch)
 
     def wait(self) -> None:
-        self.mechanism.touched("cudaStreamSynchronize")
+        self.fault.touched("cudaStreamSynchronize")
 
     def pending_error(self) -> str | None:
         try:
@@ -197,7 +197,7 @@ class SimulatedDevice:
         return None
 
     def another_stream(self) -> Device:
-        return SimulatedDevice(self.gpu, self.arena, self.mechanism)
+        return SimulatedDevice(self.gpu, self.memory, self.fault)
 
     def close(self) -> None:
         """Does nothing, because a simulated stream has no resources."""
@@ -236,16 +236,16 @@ class _SimulatedPlan:
         self, shared: Mapping[str, Slots], outputs: Mapping[str, Slots], count: int, seed: int
     ) -> None:
         device, calls = self._device, self._simulation.calls
-        idle = not device.uncollected and device.mechanism.state.idle_for > _PAUSE_SECONDS
+        idle = not device.uncollected and device.fault.state.idle_for > _PAUSE_SECONDS
         after_pause, self._last_count = idle and min(count, self._last_count) > 1, count
         results = self._results(shared, outputs, seed)
         for slot in range(count):
-            device.mechanism.touched(calls[0])
+            device.fault.touched(calls[0])
             written = {name: bits.copy() for name, bits in results.items()}
             repeated = self.calls > 4 * len(calls)
             first_output = next(iter(written.values()))
             tensor_cores = self._simulation.tensor_cores
-            device.mechanism.launched(
+            device.fault.launched(
                 Launch(calls[0], self.case, tensor_cores, repeated, slot, after_pause, first_output)
             )
             for name, bits in written.items():

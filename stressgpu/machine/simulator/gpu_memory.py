@@ -15,7 +15,7 @@ class _Allocation:
         self.ptr, self.size = ptr, size
 
 
-class Arena:
+class GpuMemory:
     def __init__(self, size: int) -> None:
         self.memory = np.zeros(size, np.uint8)
         self._live: weakref.WeakSet[_Allocation] = weakref.WeakSet()

@@ -19,7 +19,7 @@ from stressgpu.machine.simulator.fault_hooks import (
     OUR_CUDNN,
     Healthy,
 )
-from stressgpu.machine.simulator.gpu_memory import Arena
+from stressgpu.machine.simulator.gpu_memory import GpuMemory
 from stressgpu.machine.simulator.scenarios import mechanism_of
 from stressgpu.machine.simulator.shared_state import SharedGpuState
 from stressgpu.machine.simulator.statuses import internal_error
@@ -49,8 +49,8 @@ def _uuid(index: int) -> str:
 
 
 class _SimulatedHost:
-    def __init__(self, mechanism: Healthy) -> None:
-        self._mechanism = mechanism
+    def __init__(self, fault: Healthy) -> None:
+        self._fault = fault
 
     def cores(self) -> Sequence[int]:
         return range(CPU_CORES)
@@ -60,7 +60,7 @@ class _SimulatedHost:
 
     def compute(self, core: int, work: Callable[[], Array]) -> Array:
         result = work().copy()
-        self._mechanism.computed_on_cpu(core, result)
+        self._fault.computed_on_cpu(core, result)
         time.sleep(_CPU_SECONDS)
         return result
 
@@ -71,16 +71,14 @@ class _SimulatedHost:
 
 class _SimulatedMonitor:
     def __init__(self, mechanisms: dict[str, Healthy]) -> None:
-        self._mechanisms = mechanisms
+        self._faults = mechanisms
 
     def sample(self) -> list[TelemetrySample]:
-        return [
-            mechanism.sampled(self._reading(uuid, mechanism)) for uuid, mechanism in self._mechanisms.items()
-        ]
+        return [fault.sampled(self._reading(uuid, fault)) for uuid, fault in self._faults.items()]
 
     @staticmethod
-    def _reading(uuid: str, mechanism: Healthy) -> TelemetrySample:
-        busy = mechanism.state.busy
+    def _reading(uuid: str, fault: Healthy) -> TelemetrySample:
+        busy = fault.state.busy
         return TelemetrySample(
             gpu=uuid,
             watts=0.98 * _POWER_LIMIT if busy else 40.0,
@@ -88,7 +86,7 @@ class _SimulatedMonitor:
             sm_mhz=1700 if busy else 1900,
             memory_mhz=2600,
             clock_events=0x4 if busy else 0,
-            free_bytes=MEMORY_BYTES - mechanism.held_bytes(),
+            free_bytes=MEMORY_BYTES - fault.held_bytes(),
             ecc_corrected=0,
             ecc_uncorrected=0,
             pcie_replays=0,
@@ -105,7 +103,7 @@ class SimulatedMachine:
         self._affected_gpu = random.Random(spec.seed).choice(spec.in_use or range(spec.gpus))
         self._cuda_started_in: int | None = None
 
-    def _mechanism(self, index: int) -> Healthy:
+    def _fault(self, index: int) -> Healthy:
         spec, affected = self._spec, index == self._affected_gpu
         draw = random.Random(f"mechanism {spec.seed}")
         return mechanism_of(spec.scenario, affected)(
@@ -134,7 +132,7 @@ class SimulatedMachine:
             )
             for index in indices
         )
-        return Inventory(tuple(self._mechanism(gpu.index).described(gpu) for gpu in gpus), "SIMULATED")
+        return Inventory(tuple(self._fault(gpu.index).described(gpu) for gpu in gpus), "SIMULATED")
 
     def libraries(self) -> LibrariesMapped:
         own = LibrariesMapped(
@@ -143,13 +141,13 @@ class SimulatedMachine:
             cuda_version=_CUDA_VERSION,
             pinned=self._setup.pinned,
         )
-        return self._mechanism(self._affected_gpu).mapped(own)
+        return self._fault(self._affected_gpu).mapped(own)
 
     def load_sub_libraries(self) -> None:
-        self._mechanism(self._affected_gpu).loaded()
+        self._fault(self._affected_gpu).loaded()
 
     def installation(self) -> Installation:
-        mechanism = self._mechanism(self._affected_gpu)
+        fault = self._fault(self._affected_gpu)
         copies = (
             LibraryFile(name="cudnn", path=copy.library, origin=origin, version=version)
             for (copy, version), origin in zip(CUDNN_VERSIONS.items(), _ORIGINS, strict=True)
@@ -167,13 +165,13 @@ class SimulatedMachine:
             driver=driver,
             libraries=tuple(copies),
             cache=cache,
-            variables=mechanism.variables(),
+            variables=fault.variables(),
             kernel_log=(),
         )
-        return mechanism.inspected(healthy)
+        return fault.inspected(healthy)
 
     def gpu_states(self) -> tuple[GpuState, ...]:
-        held = {index: self._mechanism(index).held_bytes() for index in range(self._spec.gpus)}
+        held = {index: self._fault(index).held_bytes() for index in range(self._spec.gpus)}
         return tuple(
             GpuState(
                 uuid=_uuid(index),
@@ -195,21 +193,21 @@ class SimulatedMachine:
 
     def hold(self, gpu: Gpu, leave: int) -> None:
         held = hold_all_but(self.open(gpu), leave)
-        self._mechanism(gpu.index).state.hold(sum(buffer.size for buffer in held))
+        self._fault(gpu.index).state.hold(sum(buffer.size for buffer in held))
 
     def _free_bytes(self, gpu: Gpu) -> int:
-        mechanism = self._mechanism(gpu.index)
-        return gpu.total_bytes - mechanism.held_bytes() - mechanism.state.held_bytes
+        fault = self._fault(gpu.index)
+        return gpu.total_bytes - fault.held_bytes() - fault.state.held_bytes
 
     def open(self, gpu: Gpu) -> Device:
-        mechanism = self._mechanism(gpu.index)
-        mechanism.opened()
-        return SimulatedDevice(gpu, Arena(self._free_bytes(gpu)), mechanism)
+        fault = self._fault(gpu.index)
+        fault.opened()
+        return SimulatedDevice(gpu, GpuMemory(self._free_bytes(gpu)), fault)
 
     def host(self) -> Host:
-        mechanism = self._mechanism(self._affected_gpu)
-        mechanism.opened()
-        return _SimulatedHost(mechanism)
+        fault = self._fault(self._affected_gpu)
+        fault.opened()
+        return _SimulatedHost(fault)
 
     def monitor(self, gpus: Sequence[Gpu]) -> Monitor:
-        return _SimulatedMonitor({gpu.uuid: self._mechanism(gpu.index) for gpu in gpus})
+        return _SimulatedMonitor({gpu.uuid: self._fault(gpu.index) for gpu in gpus})

@@ -63,4 +63,4 @@ def mechanism_of(scenarios: str, affected: bool) -> type[Healthy]:
     """Returns the class of the faults on one GPU. `scenarios` has one or more names, separated by commas."""
     faults = dict.fromkeys(SCENARIOS[name] for name in scenarios.split(","))
     acting = [fault for fault in faults if fault is not Healthy and (affected or fault.everywhere)]
-    return type("Mechanism", (*acting, Healthy), {})
+    return type("CombinedFault", (*acting, Healthy), {})

@@ -21,10 +21,10 @@ _OTHER_COPY_SLOWDOWN = 1.5  # times as slow, so that a comparison has something 
 
 
 class SimulatedStopwatch:
-    def __init__(self, simulation: Simulation, mechanism: Healthy, has_first_handle: bool) -> None:
+    def __init__(self, simulation: Simulation, fault: Healthy, has_first_handle: bool) -> None:
         self.clock: Clock | None = None
         self._simulation, self._case = simulation, simulation.case
-        self._is_other_copy = mechanism.setup.cudnn == OTHER_CUDNN
+        self._is_other_copy = fault.setup.cudnn == OTHER_CUDNN
         # A separate generator, so that timing does not change when a fault occurs.
         self._random = random.Random(self._case.seed)
         self._pass_factor = self._random.lognormvariate(0, 0.01)

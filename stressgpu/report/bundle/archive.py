@@ -68,9 +68,9 @@ class _Archive:
 
     def has_room(self, content: bytes, share: float = 1.0) -> bool:
         """Whether `content` fits in the fraction `share` of the remaining space."""
-        room = share * (MAX_BYTES - self.buffer.tell())
+        limit = share * (MAX_BYTES - self.buffer.tell())
         return len(self.checksums) < _MAX_FILES and (
-            len(content) < room or len(zlib.compress(content)) < room
+            len(content) < limit or len(zlib.compress(content)) < limit
         )
 
     def add(self, name: str, content: bytes) -> None:
@@ -172,8 +172,8 @@ def _private_names(run: BundleSource, report: Report, creator: Origin) -> Names:
     origins = [origin for origin in (evidence.started.origin, creator) if origin]
     if (cache := evidence.installation.cache) and cache.owner:
         origins.append(Origin(users=(cache.owner,)))
-    serials = [gpu.serial for gpu in evidence.survey.gpus if gpu.serial]
-    texts = texts_in((report, evidence.survey, evidence.installation, evidence.text))
+    serials = [gpu.serial for gpu in evidence.discovery.gpus if gpu.serial]
+    texts = texts_in((report, evidence.discovery, evidence.installation, evidence.text))
     return Names(origins, serials, dict.fromkeys(texts))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.workload_counters import MAX_SKIPS, is_excuse
+from stressgpu.diagnose.workload_counters import MAX_SKIPS, skips_whole_workload
 from stressgpu.model import events
 from stressgpu.model.events import Event, TelemetrySample, WorkDone
 
@@ -58,7 +58,7 @@ def _without_routine_events(lines: Iterable[Event], evidence: Evidence) -> Itera
             case events.TrialStarted() | events.TrialEnded():
                 if event.gpu in evidence.last_trials and event.time >= evidence.last_trials[event.gpu].time:
                     yield event
-            case events.Skipped() if not is_excuse(event):
+            case events.Skipped() if not skips_whole_workload(event):
                 skips[event.gpu, event.workload] += 1
                 if skips[event.gpu, event.workload] <= MAX_SKIPS:
                     yield event

@@ -1,4 +1,4 @@
-"""A cuDNN fault as one standalone C++ file, which makes the calls that csrc/ makes and checks them."""
+"""Writes a cuDNN fault as one standalone C++ file, which makes the same calls as csrc/ and checks them."""
 
 import functools
 from pathlib import Path
@@ -30,12 +30,12 @@ _TYPES: dict[DType, tuple[str, str, str, str]] = {
 
 
 def source(reproducer: Reproducer, simulated: bool, cudnn_version: str | None) -> str:
-    """The text does not depend on `outcome` or `detail`, so the file that was run is the one that ships."""
+    """Returns the C++ text. It does not depend on the test's outcome, so the tested file is the final one."""
     case, operation = reproducer.case, operation_for(reproducer.case)
     values = operation.template_values(reproducer)
     template = _templates().get_template(f"{operation.name}/reproducer.cpp.j2")
     return template.render(
-        {"searches": False} | values | _setting(reproducer, values),
+        {"searches": False} | values | _condition_values(reproducer, values),
         header=header(reproducer, simulated, cudnn_version),
         simulated=simulated,
         case=case,
@@ -62,6 +62,7 @@ def _templates() -> Environment:
 
 def _number(dtype: DType) -> dict[str, object]:
     (element, data, compute, math), number = _TYPES[dtype], FORMATS[dtype]
+    """Returns the template's values for a data type."""
     return {
         "element": element,
         "data": f"CUDNN_DATA_{data}",
@@ -73,28 +74,29 @@ def _number(dtype: DType) -> dict[str, object]:
     }
 
 
-def _setting(reproducer: Reproducer, operation: dict[str, Any]) -> dict[str, object]:
+def _condition_values(reproducer: Reproducer, operation: dict[str, Any]) -> dict[str, object]:
+    """Returns the template's values that come from the fault and its conditions."""
     fault = reproducer.fault
-    conditions, squeeze = fault.conditions, fault_conditions.squeeze(fault)
+    conditions, leave_free = fault.conditions, fault_conditions.bytes_to_leave_free(fault)
     short = fault_conditions.short_of_memory(fault)
     calls = max(operation["fewest_calls"], -(-reproducer.calls // conditions.threads))
-    # Spare outputs must not be what uses up the memory.
-    room = 0 if short or conditions.light else _MAX_QUEUED_BYTES
+    # If memory is part of the fault, extra outputs must not be the reason why it runs out.
+    queue_bytes = 0 if short or conditions.light else _MAX_QUEUED_BYTES
     return {
         "conditions": conditions,
         "setup": conditions.setup,
         "variables": fault_conditions.variables(fault),
         "launches": max(1, reproducer.launches),
         "calls": calls,
-        "batch": max(1, min(_MAX_QUEUED, calls - 1, room // operation["output_bytes"])),
+        "batch": max(1, min(_MAX_QUEUED, calls - 1, queue_bytes // operation["output_bytes"])),
         "period_microseconds": max(2, round((conditions.period or 0) * 1e6)),
-        "company": conditions.processes * conditions.threads > 1,
+        "concurrent": conditions.processes * conditions.threads > 1,
         "symptom": fault_conditions.symptom(fault),
         "seen_in": fault.call or "",
         "cuda_error": fault_conditions.cuda_error(fault),
         "short_of_memory": short,
-        "holds_memory": conditions.leave_free is not None or squeeze is not None,
-        "squeeze": squeeze,
-        "squeeze_first": squeeze is not None and fault.call == "cudnnCreate",
+        "holds_memory": conditions.leave_free is not None or leave_free is not None,
+        "leave_free": leave_free,
+        "fills_memory_first": leave_free is not None and fault.call == "cudnnCreate",
         "checks_inputs": fault.mismatch is not None and fault.mismatch.check == "input",
     }

@@ -7,13 +7,13 @@ _WIDTH = 107
 
 
 def literal(text: str) -> str:
-    """Octal escapes, since a hexadecimal one would swallow the digits after it."""
+    """Returns a string literal. Escapes are octal, because a hexadecimal one would include later digits."""
     data = text.encode(errors="surrogateescape")
     return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data) + '"'
 
 
 def printable(text: str) -> str:
-    """One line of ASCII."""
+    """Returns the text as one line of ASCII."""
     escaped = re.sub(r"[^ -~]", lambda found: ascii(found[0])[1:-1], text)
     return re.sub(r"\?(?=\?)", r"?\\", escaped)
 
@@ -28,5 +28,5 @@ def wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
 
 
 def braced(value: object) -> str:
-    """Nested tuples of numbers as an initialiser."""
+    """Returns nested tuples of numbers as a C++ initialiser list."""
     return "{" + ", ".join(map(braced, value)) + "}" if isinstance(value, tuple) else str(value)

@@ -1,10 +1,10 @@
-"""How a reproducer ends."""
+"""The exit codes of a C++ reproducer."""
 
 from enum import IntEnum
 
 
 class Exit(IntEnum):
-    """None is a code that a shell, a loader or a sanitizer gives."""
+    """The codes differ from those that a shell, a loader or a sanitizer gives."""
 
     NO_FAULT = 0
     FAULT = 10
@@ -13,5 +13,5 @@ class Exit(IntEnum):
 
     @property
     def prefix(self) -> str:
-        """Of the line that it prints."""
+        """The start of the last line that the reproducer prints."""
         return self.name.replace("_", " ") + ": "

@@ -1,4 +1,4 @@
-"""What a file must recognise as its fault, and what it must set up for it."""
+"""Works out how a reproducer recognises its fault, and which conditions it must set up."""
 
 import re
 
@@ -6,7 +6,7 @@ from stressgpu.model.faults import OUT_OF_MEMORY, Fault
 from stressgpu.model.machine import MIB
 
 _CUDA_OUT_OF_MEMORY = 2
-_FAILED_ALLOCATIONS = (4000, 4003, 4004)  # cuDNN's statuses that can mean one
+_FAILED_ALLOCATIONS = (4000, 4003, 4004)  # the cuDNN statuses that a failed allocation can cause
 _LITTLE_MEMORY = 256 * MIB
 
 
@@ -17,23 +17,23 @@ def symptom(fault: Fault) -> str:
 
 
 def cuda_error(fault: Fault) -> int:
-    """One bad kernel can surface in cuDNN's next call or in CUDA's, so the error beneath counts too."""
+    """Returns the number of the fault's CUDA error, or 0. Either cuDNN or CUDA can report a failed kernel."""
     if fault.status == OUT_OF_MEMORY:
         return _CUDA_OUT_OF_MEMORY
     if (fault.status or "").startswith(("cudaError", "CUDA_ERROR")) and fault.status_number:
         return fault.status_number
-    beneath = re.search(r"\(([1-9][0-9]{0,3})\)$", fault.cuda_error or "")
-    return int(beneath[1]) if beneath and fault.kind == "status" else 0
+    underlying = re.search(r"\(([1-9][0-9]{0,3})\)$", fault.cuda_error or "")
+    return int(underlying[1]) if underlying and fault.kind == "status" else 0
 
 
 def short_of_memory(fault: Fault) -> bool:
-    """Whether want of memory was part of the fault."""
+    """Returns whether a lack of GPU memory was part of the fault."""
     little = fault.free_bytes is not None and fault.free_bytes < _LITTLE_MEMORY
     return fault.conditions.leave_free is not None or little or cuda_error(fault) == _CUDA_OUT_OF_MEMORY
 
 
-def squeeze(fault: Fault) -> int | None:
-    """What the failing process should leave free, where a stranger held the rest and may now be gone."""
+def bytes_to_leave_free(fault: Fault) -> int | None:
+    """Returns how much memory to leave free, if another program was using the rest when the fault occurred."""
     conditions = fault.conditions
     alone = conditions.processes == conditions.threads == 1 and conditions.leave_free is None
     needed = alone and fault.status_number in _FAILED_ALLOCATIONS and short_of_memory(fault)
@@ -41,6 +41,6 @@ def squeeze(fault: Fault) -> int | None:
 
 
 def variables(fault: Fault) -> list[tuple[str, str | None]]:
-    """Those that the file sets. Whoever runs it chooses the GPU and the libraries, and it has no CuPy."""
-    theirs = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "CUPY_COMPILE_WITH_PTX")
-    return [(name, value) for name, value in fault.conditions.setup.variables if name not in theirs]
+    """Returns the variables that the reproducer sets. Its user chooses the GPU and the libraries."""
+    excluded = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "CUPY_COMPILE_WITH_PTX")
+    return [(name, value) for name, value in fault.conditions.setup.variables if name not in excluded]

@@ -1,4 +1,4 @@
-"""The comment that opens a file: what was seen, what it needs, and how to build and read it."""
+"""Writes the comment at the top of a reproducer: the fault, its conditions, and how to build and run it."""
 
 import shlex
 from collections.abc import Iterator
@@ -26,10 +26,10 @@ def header(reproducer: Reproducer, simulated: bool, cudnn_version: str | None) -
     detail = fault.detail[:_MAX_DETAIL_LENGTH] + " [...]" * (len(fault.detail) > _MAX_DETAIL_LENGTH)
     lines += wrapped(detail, "  ", "  ")
     if fault.provoked:
-        lines.append("  The conditions below provoked it on purpose, so it says nothing against the machine.")
+        lines.append("  The conditions below caused it on purpose, so it does not show a faulty machine.")
     if "LD_LIBRARY_PATH" in (changes := dict(fault.conditions.setup.variables)):
         lines += wrapped(f"LD_LIBRARY_PATH was {changes['LD_LIBRARY_PATH'] or 'unset'}", "  ", "    ")
-    lines += ["", "Conditions, which it sets up itself:"]
+    lines += ["", "This program sets up these conditions:"]
     lines += [line for condition in _conditions(reproducer) for line in wrapped(condition, "  - ", "    ")]
     return "\n".join(map(comment, [*lines, "", *_instructions(reproducer)]))
 
@@ -39,7 +39,7 @@ def _conditions(reproducer: Reproducer) -> Iterator[str]:
     conditions, setup = fault.conditions, fault.conditions.setup
     yield f"at least {reproducer.calls} call{'s' * (reproducer.calls != 1)} in each process"
     if reproducer.launches > 1:
-        yield f"{reproducer.launches} fresh launches, one after another"
+        yield f"{reproducer.launches} new processes, one after another"
     if conditions.processes > 1:
         yield f"{conditions.processes} processes on the GPU at once"
     if conditions.threads > 1:
@@ -52,9 +52,9 @@ def _conditions(reproducer: Reproducer) -> Iterator[str]:
     if conditions.period:
         yield f"the load is switched on and off every {conditions.period:g} s"
     if conditions.leave_free is not None:
-        yield f"another process holds all of the GPU's memory but {conditions.leave_free // MIB} MiB"
-    if (left := fault_conditions.squeeze(fault)) is not None:
-        yield f"the process takes all of the GPU's memory but {left // MIB} MiB, which was free at the fault"
+        yield f"another process holds all of the GPU's memory except {conditions.leave_free // MIB} MiB"
+    if (left := fault_conditions.bytes_to_leave_free(fault)) is not None:
+        yield f"the process fills the GPU's memory until {left // MIB} MiB is free, as when the fault occurred"
     if conditions.as_a_program and not (left is not None and fault.call == "cudnnCreate"):
         yield "cudnnCreate is the first use of CUDA"
     if setup.forked:
@@ -75,15 +75,15 @@ def _instructions(reproducer: Reproducer) -> list[str]:
         "  C=/usr/local/cuda",
         f"  {compile_it} -I$C/include -L$C/lib64 -lcudnn -lcudart",
         "  LD_LIBRARY_PATH=$C/lib64:$LD_LIBRARY_PATH ./reproducer",
-        "With NVIDIA's pip wheels alone, including nvidia-cuda-nvcc-cu12 (or, for CUDA 13, nvidia-cuda-crt):",
+        "With only NVIDIA's pip wheels, including nvidia-cuda-nvcc-cu12 (or, for CUDA 13, nvidia-cuda-crt):",
         "  N=$(python3 -c 'import nvidia.cudnn as wheel; print(wheel.__path__[0])')/..",
         '  export CPATH="$N/cudnn/include:$N/cuda_runtime/include:$N/cuda_nvcc/include:$N/cu13/include"',
-        "  export CPATH=$CPATH:/usr/local/cuda/include  # if a toolkit is to supply crt/",
+        "  export CPATH=$CPATH:/usr/local/cuda/include  # if crt/ comes from a CUDA toolkit",
         f'  {compile_it} "$N"/cudnn/lib/libcudnn.so.9 "$N"/*/lib/libcudart.so.1?',
         '  LD_LIBRARY_PATH=$(printf %s: "$N"/*/lib)$LD_LIBRARY_PATH ./reproducer',
         "",
-        'The section "The cuDNN calls" has the work in question. The rest feeds, checks and watches it.',
-        "It uses the first GPU in CUDA_VISIBLE_DEVICES, and prints the libraries that it really loaded.",
-        f"Exit codes: {Exit.NO_FAULT} no fault; {Exit.FAULT} this fault showed; {Exit.OTHER_FAULT} another "
-        f"fault showed; {Exit.COULD_NOT_RUN} it could not run.",
+        'The failing work is in the section "The cuDNN calls". The rest makes inputs and checks results.',
+        "It uses the first GPU in CUDA_VISIBLE_DEVICES, and prints the libraries that it loaded.",
+        f"Exit codes: {Exit.NO_FAULT} no fault; {Exit.FAULT} this fault occurred; {Exit.OTHER_FAULT} another "
+        f"fault occurred; {Exit.COULD_NOT_RUN} it could not run.",
     ]

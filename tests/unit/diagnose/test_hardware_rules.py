@@ -87,7 +87,7 @@ def test_two_cards_that_are_wrong_in_different_places_are_two_findings():
         lost_worker("crash", SWEEP),
     ],
     ids=[
-        "stray-write", "long-stray-write", "no-bits", "sound-buffer", "one-bit", "guard", "input", "cublas",
+        "stray-write", "long-stray-write", "no-bits", "healthy-buffer", "one-bit", "guard", "input", "cublas",
         "transfer", "allocation", "crash",
     ],
 )  # fmt: skip

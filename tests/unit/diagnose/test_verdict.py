@@ -308,8 +308,8 @@ def test_a_substituted_cudnn_file_is_a_warning():
 
 
 def test_each_other_cudnn_comes_with_a_command_that_a_shell_can_take():
-    survey = events.GpusFound(gpus=(card(0), card(1)), cudnn=CUDNN, other_cudnn=("/my env/libcudnn.so.9",))
-    assert report_of(survey).cudnn.others[0].command == "stressgpu burn --cudnn '/my env/libcudnn.so.9'"
+    found = events.GpusFound(gpus=(card(0), card(1)), cudnn=CUDNN, other_cudnn=("/my env/libcudnn.so.9",))
+    assert report_of(found).cudnn.others[0].command == "stressgpu burn --cudnn '/my env/libcudnn.so.9'"
 
 
 def test_a_pass_claims_only_what_its_checked_calls_rule_out():

@@ -60,7 +60,7 @@ def test_nothing_wrong_is_certain_and_no_wrong_side_is_named(sample):
 @pytest.mark.parametrize("sample", of_evidence("none"), ids=lambda sample: sample["file"])
 def test_a_text_that_cannot_tell_says_so_and_gives_the_command_that_would(sample):
     last = clean(sample["file"]).findings[-1]
-    assert (last.cause, "cannot tell" in last.evidence[0]) == ("unexplained", True)
+    assert (last.cause, "does not show the cause" in last.evidence[0]) == ("unexplained", True)
     assert "`stressgpu doctor`" in last.next_step
 
 
@@ -93,7 +93,7 @@ def test_a_log_with_no_failure_is_no_pass_and_its_refusals_are_no_faults(name):
         "incomplete", "incomplete", [], [],
     )  # fmt: skip
     assert "stressgpu repro FILE" in report.shortfalls[0].next_step
-    assert ["32 bits" in warning.message for warning in report.warnings] == [True] * ("large" in name)
+    assert ["32-bit" in warning.message for warning in report.warnings] == [True] * ("large" in name)
 
 
 def test_nvidia_smi_alone_gives_facts_and_no_finding():
@@ -205,12 +205,12 @@ def test_a_failure_in_the_middle_of_a_long_log_is_found_and_the_facts_stay_small
     assert (len(repr(facts)) < 1000, facts.abridged) == (True, False)
 
 
-def test_it_says_when_it_had_to_pass_over_messages(monkeypatch):
+def test_it_says_when_messages_were_skipped(monkeypatch):
     for limit in ("_START", "_FIRST_OF_INTEREST", "_LAST_OF_INTEREST"):
         monkeypatch.setattr(f"stressgpu.explainer.reading.relevant_text.{limit}", 200)
     noise = "".join(f"error in {'x' * length}\n" for length in range(150))
     report = explained(noise + TEXTS["23-torch-web-service.txt"])
-    assert (causes(report), "passed over" in report.warnings[0].message) == (["fork-after-init"], True)
+    assert (causes(report), "were skipped" in report.warnings[0].message) == (["fork-after-init"], True)
 
 
 @pytest.fixture

@@ -83,8 +83,8 @@ def test_every_workloads_cases_fit_every_gpu(numbers, display):
 
 
 @given(st.integers(0, 2**48), st.integers(0, 30), st.integers(0, 40))
-def test_any_room_gives_a_valid_case_that_fits_or_says_that_there_is_none(seed, room_bits, flops_bits):
-    room = 2**room_bits
+def test_any_room_gives_a_valid_case_that_fits_or_says_that_there_is_none(seed, bytes_bits, flops_bits):
+    max_bytes = 2**bytes_bits
     for case in [
         *cases_of("shapes", seconds=0.3, seed=seed, named=True),
         *cases_of("gemm"),
@@ -92,13 +92,13 @@ def test_any_room_gives_a_valid_case_that_fits_or_says_that_there_is_none(seed, 
     ]:
         least = operation_for(case).fit(math.inf, 0).case
         assert_valid(least)
-        if 2 * operation_for(least).operand_bytes > room:
+        if 2 * operation_for(least).operand_bytes > max_bytes:
             with pytest.raises(OutOfMemoryError, match="MiB of GPU memory"):
-                operation_for(case).fit(room, 2**flops_bits)
+                operation_for(case).fit(max_bytes, 2**flops_bits)
         else:
-            smaller = operation_for(case).fit(room, 2**flops_bits).case
+            smaller = operation_for(case).fit(max_bytes, 2**flops_bits).case
             assert_valid(smaller)
-            assert 2 * operation_for(smaller).operand_bytes <= room
+            assert 2 * operation_for(smaller).operand_bytes <= max_bytes
             assert smaller.flops <= max(2**flops_bits, least.flops)
 
 
@@ -118,14 +118,17 @@ def test_an_output_is_counted_three_times_and_an_input_once():
         assert operation_for(case).operand_bytes == sum(sizes.values()) + 2 * sizes[written]
 
 
-@pytest.mark.parametrize("room", [MIB, 16 * MIB, 300 * MIB])
-def test_shrinking_keeps_the_alignment_that_tensor_cores_need(room):
+@pytest.mark.parametrize("max_bytes", [MIB, 16 * MIB, 300 * MIB])
+def test_shrinking_keeps_the_alignment_that_tensor_cores_need(max_bytes):
     for case in cases_of("gemm"):
-        smaller = operation_for(case).fit(room, math.inf).case
+        smaller = operation_for(case).fit(max_bytes, math.inf).case
         assert (smaller.m % 16, smaller.n % 16, smaller.k % 16) == (0, 0, 0)
     for case in cases_of("conv"):
         if case.groups == 1:
-            assert [size % 8 for size in operation_for(case).fit(room, math.inf).case.filter[:2]] == [0, 0]
+            assert [size % 8 for size in operation_for(case).fit(max_bytes, math.inf).case.filter[:2]] == [
+                0,
+                0,
+            ]
 
 
 @pytest.mark.parametrize("numbers", CARDS[2:])

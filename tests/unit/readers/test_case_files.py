@@ -18,7 +18,7 @@ from stressgpu.model.trials import Conditions
 from stressgpu.ops.registry import why_invalid
 from stressgpu.readers.repro_targets import read_target
 from stressgpu.workloads import GPU_WORKLOADS
-from tests.support.input_variants import cases_or_none, dressed, read, refusal
+from tests.support.input_variants import as_users_save, cases_or_none, read, refusal
 from tests.support.paths import ROOT
 from tests.support.workload_trials import trials_of
 
@@ -54,7 +54,9 @@ def test_every_stored_case_file_is_read():
         assert ("SIMULATED" in "".join(target.notes)) == stored["simulated"]
 
 
-@given(st.just(f"\n{json.dumps(json.loads(FILE))}") | dressed(FILE) | dressed(f"```json\n{FILE}```"))
+@given(
+    st.just(f"\n{json.dumps(json.loads(FILE))}") | as_users_save(FILE) | as_users_save(f"```json\n{FILE}```")
+)
 def test_prefixes_and_encodings_do_not_change_a_case_file(content):
     assert read(content) == read(FILE)
 

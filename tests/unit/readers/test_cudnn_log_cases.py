@@ -21,7 +21,7 @@ from stressgpu.model.repro import LeftOut
 from stressgpu.ops.logged_call import KNOBS
 from stressgpu.readers import cudnn_log_cases, text_lines
 from stressgpu.readers.repro_targets import read_target
-from tests.support.input_variants import RANKS, cases_or_none, dressed, prefixed, read, refusal, sample
+from tests.support.input_variants import RANKS, as_users_save, cases_or_none, prefixed, read, refusal, sample
 from tests.support.paths import ROOT, SAMPLES
 from tests.support.stub import include_folders
 
@@ -195,7 +195,7 @@ def test_a_failure_belongs_to_its_own_thread():
 def test_a_failure_is_not_put_on_an_earlier_call_when_its_own_is_lost():
     lost = with_algorithm(0)[:900] + "\n"
     target = read(session(legacy(), lost, error("cudnnConvolutionForward", "EXECUTION_FAILED")))
-    assert target.notes[0].endswith("The log lacks its arguments.")
+    assert target.notes[0].endswith("The log does not have its arguments.")
     assert [each.name for each in target.left_out] == ["cudnnConvolutionForward"]
 
 
@@ -306,7 +306,7 @@ def test_records_after_one_that_a_killed_process_left_unfinished_are_read():
 @given(st.data())
 def test_a_dressed_log_gives_the_same_answer_wherever_the_blocks_end(data):
     log = data.draw(st.sampled_from(short_logs()))
-    expected, content = read(log), data.draw(dressed(log))
+    expected, content = read(log), data.draw(as_users_save(log))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text_lines, "_BLOCK", data.draw(st.sampled_from([301, 4096, 1 << 20])))
         assert read(content) == expected

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stressgpu.model.cases import ConvBackwardData, ConvBackwardFilter, ConvForward, Engine
 from stressgpu.readers import text_lines
-from tests.support.input_variants import cases_or_none, dressed, prefixed, read, refusal, sample
+from tests.support.input_variants import as_users_save, cases_or_none, prefixed, read, refusal, sample
 from tests.support.paths import SAMPLES
 
 TRACEBACK = """\
@@ -111,7 +111,7 @@ def test_types_and_layouts(content, changes):
 
 
 def test_mixed_layouts_are_noted():
-    assert "not all packed alike" in read(CHANNELS_LAST).notes[0]
+    assert "had different layouts" in read(CHANNELS_LAST).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_an_error_as_pasted_gives_the_same_answer(change):
     assert read(change(WHOLE)) == read(WHOLE)
 
 
-@given(dressed(WHOLE), st.sampled_from([50, 700, 1 << 20]))
+@given(as_users_save(WHOLE), st.sampled_from([50, 700, 1 << 20]))
 def test_a_dressed_error_gives_the_same_answer_wherever_the_blocks_end(content, block):
     expected = read(WHOLE)
     with pytest.MonkeyPatch.context() as patch:
@@ -184,17 +184,17 @@ def test_a_cut_at_any_byte_invents_no_case():
 
 
 def test_nothing_is_executed(tmp_path):
-    planted = SNIPPET.replace("groups=12", f"groups=open('{tmp_path}/x', 'w')")
+    hostile = SNIPPET.replace("groups=12", f"groups=open('{tmp_path}/x', 'w')")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path)
-        assert "`groups` is not written as whole numbers" in refusal(planted.replace(f"{tmp_path}/", ""))
+        assert "`groups` is not written as integers" in refusal(hostile.replace(f"{tmp_path}/", ""))
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (SNIPPET.replace("groups=12", "groups=5"), "24 input channels do not divide into 5 groups"),
+        (SNIPPET.replace("groups=12", "groups=5"), "24 input channels cannot be divided into 5 groups"),
         (SNIPPET.replace("groups=12", "groups=0"), "`groups` has the value 0"),
         (SNIPPET.replace("[6, 24,", "[6, 48,"), "the input has 48 channels, and the filter takes 24"),
         (SNIPPET.replace("[3, 11]", "[3, 99]"), "larger than the padded input"),

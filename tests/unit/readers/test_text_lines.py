@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stressgpu.model.errors import UsageError
 from stressgpu.readers import text_lines
 from stressgpu.readers.text_lines import by_writer, read_lines
-from tests.support.input_variants import RANKS, dressed, prefixed
+from tests.support.input_variants import RANKS, as_users_save, prefixed
 
 CLEAN = 'Traceback (most recent call last):\n\nFile "été.py", line 4\nRuntimeError: 错误'
 
@@ -21,7 +21,7 @@ def lines_of(content):
     return list(read_lines(io.BytesIO(content)))
 
 
-@given(dressed(CLEAN), st.sampled_from([33, 64, 1 << 20]))
+@given(as_users_save(CLEAN), st.sampled_from([33, 64, 1 << 20]))
 def test_prefixes_and_encodings_are_removed_at_any_block_size(content, block):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text_lines, "_BLOCK", block)

@@ -23,7 +23,7 @@ def base(fault):
 
 def flat(experiment):
     trial = experiment.trial
-    where = {"gpu": experiment.gpu, "company": experiment.company, "fresh": experiment.fresh}
+    where = {"gpu": experiment.gpu, "loaded_gpus": experiment.loaded_gpus, "fresh": experiment.fresh}
     settings = asdict(trial.conditions) | asdict(trial.conditions.setup) | where | {"cases": trial.cases}
     del settings["setup"]
     return settings
@@ -60,7 +60,7 @@ def test_tries_share_a_process_unless_freshness_is_the_variable(fault, fresh):
 
 def test_each_experiment_changes_one_thing():
     fault = under(status(), processes=2, period=0.1, setup=Setup(pinned=True))
-    start = dataclasses.replace(base(fault), company=(card(1),))
+    start = dataclasses.replace(base(fault), loaded_gpus=(card(1),))
     facts = Installation(variables={"LD_PRELOAD": "a.so", "CUDA_FORCE_PTX_JIT": "1"})
     changed = {each.change: differences(start, each) for each in offered(fault, start, facts)}
     assert changed.pop("no-cudnn").keys() == {"cases", "input_seed"}
@@ -72,7 +72,7 @@ def test_each_experiment_changes_one_thing():
         "engine": {"other_engine": True},
         "api": {"cases": (replace(CONV, api="graph", engine=None),)},
         "one-process": {"processes": 1},
-        "alone": {"company": ()},
+        "alone": {"loaded_gpus": ()},
         "steady": {"period": None},
     }
 
@@ -133,9 +133,9 @@ def test_an_earlier_cure_stays_in_every_experiment_and_is_not_tried_again():
 
 
 def test_another_gpu_gets_the_same_trial_and_the_same_amount_of_company():
-    start = dataclasses.replace(base(status()), company=(card(1), card(2)))
+    start = dataclasses.replace(base(status()), loaded_gpus=(card(1), card(2)))
     moved = experiments.other_gpu(start, [card(1), card(2)])
-    assert differences(start, moved) == {"gpu": card(1), "company": (card(0), card(2))}
+    assert differences(start, moved) == {"gpu": card(1), "loaded_gpus": (card(0), card(2))}
 
 
 def test_what_cannot_be_run_says_why():

@@ -84,7 +84,7 @@ inline Status convolve(const char* name, int output, long kind, const cudnnConvo
     call.write(result, sums, base, total);
     sums.assign(sums.size(), 0);
   }
-  call.spoil(first);
+  call.corrupt(first);
   return kOk;
 }
 

@@ -2,7 +2,7 @@
 //   STUB_FAULT    wrong, nudged, unwritten, stray, input, status, sticky, crash, exit, killed or hang
 //   STUB_CALL     the function that has it; by default, each that computes
 //   STUB_AT       how many such calls go well first
-//   STUB_ELEMENT  which output is spoilt, counted from the end if negative
+//   STUB_ELEMENT  which output is corrupted, counted from the end if negative
 //   STUB_STATUS   the status of a `status` fault
 //   STUB_TRACE    prints every call
 #pragma once
@@ -68,7 +68,7 @@ struct Data {
 
 // One call into the stub.
 struct Call {
-  bool struck = false;
+  bool affected = false;
   Status status = kOk;
 
   explicit Call(const char* name, const Longs& arguments = {}, bool computes = false) {
@@ -80,7 +80,7 @@ struct Call {
     }
     static long seen = 0;
     if (!(getenv("STUB_CALL") ? is("STUB_CALL", name) : computes)) return;
-    struck = __atomic_fetch_add(&seen, 1, __ATOMIC_RELAXED) == number("STUB_AT", 0);
+    affected = __atomic_fetch_add(&seen, 1, __ATOMIC_RELAXED) == number("STUB_AT", 0);
     if (has("crash")) raise(SIGSEGV);
     if (has("killed")) raise(SIGKILL);
     if (has("exit")) exit(0);
@@ -89,7 +89,7 @@ struct Call {
     if (has("status")) status = Status(number("STUB_STATUS", CUDNN_STATUS_EXECUTION_FAILED));
   }
 
-  bool has(const char* fault) const { return struck && is("STUB_FAULT", fault); }
+  bool has(const char* fault) const { return affected && is("STUB_FAULT", fault); }
 
   // Writes `values` as the part of an output of `total` elements that starts at `first`.
   void write(const Data& output, const std::vector<double>& values, long first = 0, long total = 0) const {
@@ -103,7 +103,7 @@ struct Call {
     if (has("stray")) output.put(total, 1);
   }
 
-  void spoil(const Data& input) const {
+  void corrupt(const Data& input) const {
     if (has("input")) input.put(0, input.get(0) + 1);
   }
 };

@@ -8,7 +8,7 @@
 
 struct cudnnContext {};
 
-struct Ledger {
+struct Allocations {
   long count;
   struct {
     pid_t owner;
@@ -16,14 +16,14 @@ struct Ledger {
     size_t bytes;
   } entries[1 << 16];
 };
-inline Ledger* const ledger =
-    static_cast<Ledger*>(mmap(nullptr, sizeof(Ledger), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0));
+inline Allocations* const allocations = static_cast<Allocations*>(
+    mmap(nullptr, sizeof(Allocations), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0));
 inline pid_t started_in = 0;
 
 inline size_t free_bytes() {
   size_t spare = size_t(number("STUB_MIB", 2048)) << 20;
-  for (long at = 0; at < ledger->count; ++at) {
-    const auto& entry = ledger->entries[at];
+  for (long at = 0; at < allocations->count; ++at) {
+    const auto& entry = allocations->entries[at];
     if (entry.bytes && kill(entry.owner, 0) == 0) spare -= entry.bytes;
   }
   return spare;
@@ -57,12 +57,13 @@ cudaError_t cudaMemGetInfo(size_t* spare, size_t*) { return *spare = free_bytes(
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
   if (bytes > free_bytes()) return cudaErrorMemoryAllocation;
   if (posix_memalign(memory, 256, bytes)) abort();
-  ledger->entries[__atomic_fetch_add(&ledger->count, 1, __ATOMIC_RELAXED)] = {getpid(), *memory, bytes};
+  allocations->entries[__atomic_fetch_add(&allocations->count, 1, __ATOMIC_RELAXED)] = {getpid(), *memory,
+                                                                                        bytes};
   return cuda(__func__);
 }
 cudaError_t cudaFree(void* memory) {
-  for (long at = 0; at < ledger->count; ++at) {
-    auto& entry = ledger->entries[at];
+  for (long at = 0; at < allocations->count; ++at) {
+    auto& entry = allocations->entries[at];
     if (entry.owner == getpid() && entry.memory == memory) entry.bytes = 0;
   }
   return free(memory), cuda(__func__);

@@ -1,4 +1,4 @@
-// Dropout and RNNs. Two more values of STUB_FAULT spoil every mask: `biased` and `unseeded`.
+// Dropout and RNNs. Two more values of STUB_FAULT corrupt every mask: `biased` and `unseeded`.
 #pragma once
 
 #include "convolution.hpp"
@@ -66,7 +66,7 @@ struct Tape {
     std::vector<double> values;
     for (long id : ids) values.push_back(gradients ? entries[id].gradient : at(id));
     Call aimed = call;
-    aimed.struck &= is("STUB_TENSOR", name);
+    aimed.affected &= is("STUB_TENSOR", name);
     if (!ids.empty()) aimed.write(data, values);
   }
 };
@@ -141,7 +141,7 @@ Status cudnnDropoutForward(cudnnHandle_t, cudnnDropoutStruct* dropout, Tensor te
     static_cast<char*>(mask)[at] = kept;
     values[at] = kept ? Data{tensor->type, in}.get(at) * dropout->scale() : 0;
   }
-  return call.write({tensor->type, out}, values), call.spoil({tensor->type, in}), call.status;
+  return call.write({tensor->type, out}, values), call.corrupt({tensor->type, in}), call.status;
 }
 
 Status cudnnSetTensorNdDescriptor(Tensor, cudnnDataType_t type, int, const int* sizes, const int* strides) {
@@ -214,7 +214,7 @@ Status cudnnRNNForward(cudnnHandle_t, cudnnRNNStruct* network, cudnnForwardMode_
   tape.store(call, "y", tape.y, {rnn.type, y}, false);
   tape.store(call, "hy", tape.hy, {rnn.type, hy}, false);
   tape.store(call, "cy", tape.cy, {rnn.type, cy}, false);
-  return call.spoil({rnn.type, x}), call.status;
+  return call.corrupt({rnn.type, x}), call.status;
 }
 
 Status cudnnRNNBackwardData_v8(cudnnHandle_t, cudnnRNNStruct* rnn, const int*, Sequences, In, In dy,
