@@ -74,7 +74,7 @@ class LibraryOperation(Operation[TensorCaseT], ABC):
         raise NotImplementedError
 
     def fit(self, max_bytes: int, flops: float) -> Self:
-        """Halves sizes until a call takes at most `flops`, and half of `max_bytes` bytes is left for workspace."""
+        """Halves sizes until a call takes at most `flops`, and half of `max_bytes` is left for workspace."""
         fitted = self
         while 2 * fitted.operand_bytes > max_bytes or fitted.case.flops > flops:
             smaller = fitted.halved()

@@ -79,7 +79,7 @@ def words(pattern: WordPattern, count: int) -> Array:
         if pattern.kind == "address":
             made = (made << 3) ^ np.uint64(pattern.key)
         else:
-            # Only one multiplication, so that the speed is limited by the GPU's memory and not by its arithmetic.
+            # Only one multiplication, so that the GPU's memory limits the speed, and not its arithmetic.
             made = (made ^ np.uint64(pattern.key)) * _GOLDEN
             made ^= made >> 29
     return ~made if pattern.inverted else made

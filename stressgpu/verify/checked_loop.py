@@ -62,7 +62,7 @@ class Checkable(Protocol):
 
 
 class CheckedLoop:
-    """Prepares a case in at most `max_bytes` bytes of GPU memory. `run` launches it and checks every output."""
+    """Prepares a case in at most `max_bytes` of GPU memory. `run` launches it and checks every output."""
 
     def __init__(self, device: Device, operation: Checkable, max_bytes: int, meter: WorkMeter) -> None:
         self._device, self.meter, self._created = device, meter, time.monotonic()

@@ -33,7 +33,7 @@ def short_of_memory(fault: Fault) -> bool:
 
 
 def bytes_to_leave_free(fault: Fault) -> int | None:
-    """Returns how much memory to leave free, if another program was using the rest when the fault occurred."""
+    """Returns how much memory to leave free, if another program was using the rest during the fault."""
     conditions = fault.conditions
     alone = conditions.processes == conditions.threads == 1 and conditions.leave_free is None
     needed = alone and fault.status_number in _FAILED_ALLOCATIONS and short_of_memory(fault)

@@ -17,7 +17,7 @@ _MAX_DETAIL_LENGTH = 1500
 def header(reproducer: Reproducer, simulated: bool, cudnn_version: str | None) -> str:
     fault, lines = reproducer.fault, []
     if simulated:
-        lines += ["SIMULATED: this fault was seen in stressgpu's simulator, and on no real GPU.", ""]
+        lines += ["SIMULATED: this fault was seen in stressgpu's simulator, not on a real GPU.", ""]
     lines += wrapped(f"A reproducer, written by stressgpu, for: {reproducer.case.label}", rest="  ")
     if reproducer.shrunk_from:
         lines += wrapped(f"It was shrunk from: {reproducer.shrunk_from.label}", rest="  ")
@@ -54,7 +54,7 @@ def _conditions(reproducer: Reproducer) -> Iterator[str]:
     if conditions.leave_free is not None:
         yield f"another process holds all of the GPU's memory except {conditions.leave_free // MIB} MiB"
     if (left := fault_conditions.bytes_to_leave_free(fault)) is not None:
-        yield f"the process fills the GPU's memory until {left // MIB} MiB is free, as when the fault occurred"
+        yield f"the process fills the GPU's memory until {left // MIB} MiB is free, as during the fault"
     if conditions.as_a_program and not (left is not None and fault.call == "cudnnCreate"):
         yield "cudnnCreate is the first use of CUDA"
     if setup.forked:

@@ -1,4 +1,4 @@
-"""A program's error text and a run's measurements go through one diagnosis, and neither replaces the other."""
+"""A program's error text and a run's measurements go through one diagnosis. Neither replaces the other."""
 
 from stressgpu.model.events import TelemetrySample, TextRead
 from tests.support.event_builders import answer, report_of

@@ -9,7 +9,7 @@ enum Type { FP64, FP32, FP16, BF16, INT8, INT32 };
 constexpr u64 GOLDEN = 0x9E3779B97F4A7C15ull;
 constexpr u64 MAX_RECORDED = 256;
 
-// `examined` proves that the comparison ran: a kernel that did nothing also counts no differences.
+// `examined` proves that the comparison ran, because a kernel that did nothing also counts no differences.
 struct Record {
   u64 examined, wrong, claimed;
   u64 entries[MAX_RECORDED][3];

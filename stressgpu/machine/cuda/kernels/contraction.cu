@@ -1,4 +1,5 @@
-// The anchor: reference/contraction.py's sum in integers, and with no tensor core.
+// Computes the exact result of the anchor check: reference/contraction.py's sum, in integers, with no tensor
+// core.
 
 struct Contraction {
   i64 columns, row_count, term_count, in_type, out_type;

@@ -1,4 +1,4 @@
-// The same work in every block, so that a block which disagrees names its multiprocessor.
+// Runs the same work in every block, so that a block with a different result identifies its multiprocessor.
 // reference/cores.py computes the exact units' digests.
 
 // In the order of the Unit type in model/cases.py.
@@ -40,7 +40,7 @@ __device__ inline u64 special_functions(float x) {
   return folded;
 }
 
-// The digest is computed `repeats` times. They must agree: the first that does not is the one kept.
+// Computes the digest `repeats` times. If the results differ, it keeps the first one that differs.
 extern "C" __global__ void __launch_bounds__(THREADS)
     exercise(i64 unit, u64 seed, i64 repeats, u64* multiprocessors, u64* digests) {
   __shared__ volatile u32 shared[SHARED_WORDS];

@@ -1,6 +1,6 @@
 // One pass of a memory test: read and check each word, then overwrite it.
 
-// In the order of WORD_KINDS in kernel_sources.py. reference/numbers.py must give the same words.
+// In the order of WORD_KINDS in kernel_sources.py. reference/bit_patterns.py must give the same words.
 enum Kind { NONE, CONSTANT, ADDRESS, RANDOM };
 
 struct Words {

@@ -1,6 +1,6 @@
 // Filling, sampling and comparing guarded tensors.
 
-// An amplitude of zero means a dense pattern. reference/numbers.py must give the same bits.
+// An amplitude of zero means a dense pattern. reference/bit_patterns.py must give the same bits.
 struct Pattern {
   u64 seed;
   i64 amplitude, threshold, exponent;
@@ -59,8 +59,8 @@ __device__ __noinline__ u32 inspect(ulonglong2 actual, ulonglong2 expected, i64 
 
 constexpr int SLOTS_AT_ONCE = 4;
 
-// A row of blocks takes `each` slots, and reads the answer once for them all.
-// A negative tolerance asks for equal bits; no `expected` means zeros.
+// Each row of blocks compares `each` slots, and reads the expected values once for all of them.
+// A negative tolerance requires equal bits. A null `expected` means zeros.
 extern "C" __global__ void __launch_bounds__(256, 3)
     compare(char* slots, i64 count, i64 each, Layout layout, const char* expected, double tolerance,
             i64 poison_again, Record* record) {
