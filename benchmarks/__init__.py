@@ -1,1 +1,1 @@
-"""Measurements too slow or too machine-bound to be tests. Run each as `python -m benchmarks.NAME`."""
+"""Measurements that are too slow or too dependent on the machine to be tests: `python -m benchmarks.NAME`."""

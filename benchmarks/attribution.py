@@ -1,4 +1,4 @@
-"""Runs every simulated scenario on freshly drawn seeds, and tabulates the answers against the right ones."""
+"""Runs every simulated scenario with new random seeds, and compares each diagnosis with the correct one."""
 
 import argparse
 import secrets
@@ -17,7 +17,7 @@ from stressgpu.machine.simulator.scenarios import SCENARIOS
 from stressgpu.model.causes import SIDES
 from stressgpu.model.report import Report
 
-# Any other scenario is named for its cause.
+# Every other scenario has the name of its cause.
 _RIGHT_ANSWERS = {
     "healthy": "pass",
     "oom-kill": "pass, with a warning",
@@ -77,7 +77,7 @@ def _run(scenario: str, gpus: int, minutes: float, keep: Path | None) -> Result:
 
 
 def _table(results: Sequence[Result]) -> Iterator[str]:
-    """A row for each scenario, and a numbered column for each answer that was given."""
+    """Yields a row for each scenario, with a numbered column for each answer that was given."""
     scenarios = [name for name in SCENARIOS if any(result.scenario == name for result in results)]
     answers = list(dict.fromkeys(r.answer for name in scenarios for r in results if r.scenario == name))
     counts = Counter((result.scenario, result.answer) for result in results)

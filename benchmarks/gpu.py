@@ -1,4 +1,4 @@
-"""A real GPU, opened in this process, for the benchmarks to share."""
+"""Opens a real GPU in this process, for the benchmarks."""
 
 import sys
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from stressgpu.verify.work_meter import WorkMeter
 
 
 class Tape:
-    """Takes the place of a supervisor."""
+    """Replaces the supervising process, which a benchmark does not have."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []
@@ -22,7 +22,7 @@ class Tape:
         self.events.append(event)
 
     def heartbeat(self, case: Case, batch_seconds: float | None) -> None:
-        """Nothing here has a deadline."""
+        """Does nothing, because a benchmark has no deadline."""
 
     def meter(self, case: Case) -> WorkMeter:
         return WorkMeter(self, None, "benchmark", case)

@@ -1,4 +1,4 @@
-"""stressgpu's own loops, each as a load that runs for a given time and says how fast it went."""
+"""stressgpu's own loops as benchmark loads. Each runs for a given time, and returns its rate."""
 
 import time
 from collections.abc import Callable
@@ -31,7 +31,7 @@ Load = Callable[[float], Run]
 
 
 def checked(device: Device, case: TensorCase) -> Load:
-    """As `burn` runs it. The anchor, the changes of input and the CPU's samples are all in the time."""
+    """Returns the loop that `burn` runs. Its time includes the anchor, new inputs and the CPU's samples."""
 
     def load(seconds: float) -> Run:
         tape = Tape()
@@ -46,7 +46,7 @@ def checked(device: Device, case: TensorCase) -> Load:
 
 
 def unchecked(device: Device, case: TensorCase) -> Load:
-    """The same plan, buffers and kind of input, launched back to back."""
+    """Returns a loop with the same plan, buffers and kind of input, which checks nothing."""
 
     def load(seconds: float) -> Run:
         loop = CheckedLoop(device, operation_for(case), usable_bytes(device), Tape().meter(case))
@@ -74,7 +74,7 @@ def memory_test(device: Device) -> Load:
 
 
 def device_copy(device: Device) -> Load:
-    """Counts bytes read and bytes written, as the memory test does."""
+    """Returns a loop of copies. It counts bytes read and bytes written, as the memory test does."""
 
     def load(seconds: float) -> Run:
         size = min(2**32, device.free_bytes() // 4 // 4096 * 4096)

@@ -1,4 +1,4 @@
-"""Times `report` on the journal of a long burn, and weighs what it writes. Needs no GPU."""
+"""Times `report` on the journal of a long burn, and measures the files that it writes. Needs no GPU."""
 
 import argparse
 import os
@@ -26,7 +26,7 @@ def _write(folder: Path, rounds: int, gpus: int) -> int:
 
 
 def _report(folder: Path, *options: str) -> tuple[float, float, float]:
-    """Seconds, seconds of CPU, and at most how many megabytes its two processes held."""
+    """Returns the elapsed seconds, the CPU seconds, and an upper bound on the memory used, in MB."""
     started, command = time.monotonic(), [sys.executable, "-m", "stressgpu", "report", str(folder), *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)

@@ -1,4 +1,4 @@
-"""Where a burn's time and host memory go. It runs one: `python -m benchmarks.overheads -- --minutes 3`."""
+"""Runs a burn, and measures its time and host memory: `python -m benchmarks.overheads -- --minutes 3`."""
 
 import argparse
 import contextlib
@@ -17,7 +17,7 @@ from stressgpu.model.events import Event, GpusFound, TrialEnded, TrialStarted, W
 from stressgpu.model.trials import DOCTOR
 
 _MB = 10**6
-# The first two are there to make handles and start processes. The last journals only its copies' time.
+# The first two exist to create handles and start processes. The last records only the time of its copies.
 _ALL_WORK = ("handles", "relaunch", "pcie")
 _BARE = """
 import ctypes, sys, psutil
@@ -28,7 +28,7 @@ print(memory.rss, memory.rss - memory.shared)
 
 
 def _burn(options: list[str]) -> tuple[int, int]:
-    """Gives the most memory of any GPU's worker: resident, and that less the pages of library files."""
+    """Returns the peak memory of any GPU's worker: resident, and resident without the library files."""
     resident = own = 0
     with psutil.Popen([sys.executable, "-m", "stressgpu", "burn", *options]) as burn:
         while burn.poll() is None:
@@ -44,7 +44,7 @@ def _burn(options: list[str]) -> tuple[int, int]:
 
 
 def _seconds_by_workload(events: list[Event], gpu: str) -> tuple[dict[str, float], dict[str, float]]:
-    """Its trials' seconds, and those of them that were spent at work."""
+    """Returns the seconds in each workload's trials, and how many of them were spent working."""
     spent, working, processes = defaultdict[str, float](float), defaultdict[str, float](float), 1
     for event in events:
         if isinstance(event, TrialStarted) and event.gpu == gpu:
@@ -74,7 +74,7 @@ def main() -> None:
     in_trials = sum(spent.values())
     print(f"{'the rest':12} {wall - in_trials:6.1f} s: starting, the doctor's checks and the reports")
     print(f"In a workload's trials: {in_trials / wall:.3f} of {wall:.1f} s")
-    print(f"At work in them: {(in_trials - sum(lost.values())) / wall:.3f} (target 0.95)")
+    print(f"Working, in those trials: {(in_trials - sum(lost.values())) / wall:.3f} (target 0.95)")
     first = next(event for event in events if isinstance(event, WorkDone) and event.checked_calls)
     print(f"First checked result: after {first.time - started:.1f} s (target under 5)")
     bare = subprocess.check_output([sys.executable, "-c", _BARE, installed_copies()[0].library]).split()

@@ -15,7 +15,7 @@ from stressgpu.model.machine import CudnnCopy
 
 _FOLDER = Path(__file__).parent
 _PROGRESS = re.compile(rb"proc'd: (\d+) ")
-# It reports once it has filled its memory with products, so less memory gives finer timing.
+# gpu-burn reports each time it has filled its memory with results, so less memory gives finer timing.
 _GPU_BURN_MEGABYTES = 8192
 _GPU_BURN_START_SECONDS = 2
 
@@ -28,7 +28,7 @@ class Server:
         self._process = stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
 
     def load(self, case: AnyConv) -> Load:
-        """For a bf16 NHWC forward convolution with a square filter, padded to keep its size."""
+        """Returns a load of a bf16 NHWC forward convolution, with a square filter and padding."""
 
         def load(seconds: float) -> Run:
             assert self._process.stdin and self._process.stdout
@@ -56,7 +56,7 @@ def build_plain_loop(copy: CudnnCopy, cuda_major: int, folder: Path) -> str:
 
 
 def gpu_burn(binary: Path, *options: str) -> Load:
-    """Counts its 8192-square products between its first report and its last."""
+    """Returns a load that counts gpu-burn's 8192x8192 matrix multiplications between its reports."""
 
     def load(seconds: float) -> Run:
         length = round(seconds) + _GPU_BURN_START_SECONDS
@@ -65,8 +65,8 @@ def gpu_burn(binary: Path, *options: str) -> Load:
         with subprocess.Popen(command, cwd=binary.parent, stdout=subprocess.PIPE, bufsize=0) as process:
             assert process.stdout
             while text := process.stdout.read(4096):  # its reports end in no newline
-                for products in _PROGRESS.findall(text):
-                    seen.setdefault(int(products), time.monotonic())
+                for count in _PROGRESS.findall(text):
+                    seen.setdefault(int(count), time.monotonic())
         if process.returncode or len(seen) < 4:
             sys.exit(f"gpu-burn exited with {process.returncode} after {len(seen)} reports.")
         (first, started), *_, (last, ended) = sorted(seen.items())[1:]

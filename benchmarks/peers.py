@@ -1,4 +1,4 @@
-"""Our checked loops against unchecked ones and other programs: in one run on one GPU, in turns and warm."""
+"""Compares our checked loops with unchecked ones and with other programs, in turns on one warm GPU."""
 
 import argparse
 import importlib.util
@@ -28,37 +28,37 @@ _TINY = convolution(ConvForward, "bf16", (1, 16, 8, 8), 16, layout="nhwc", api="
 _SETTLING_SECONDS = 1.2  # NVML's power is the mean of the last second
 _RATIOS = (
     ("conv checked", "conv unchecked", 0.97),
-    ("conv checked", "bf16 product unchecked", 1.03),
+    ("conv checked", "bf16 gemm unchecked", 1.03),
     ("conv checked", "conv C++", None),
     ("conv checked", "conv PyTorch", None),
     ("tf32 conv checked", "gpu-burn -tc", 1.00),
-    ("tf32 product checked", "gpu-burn -tc", None),
-    ("fp32 product checked", "gpu-burn", 0.98),
+    ("tf32 gemm checked", "gpu-burn -tc", None),
+    ("fp32 gemm checked", "gpu-burn", 0.98),
     ("memory checked", "memory copy", 0.95),
     ("tiny checked", "tiny unchecked", None),
     ("tiny checked", "tiny PyTorch", 1.5),
     ("tiny checked", "tiny C++", 0.97),
 )
-_AT_FULL_POWER, _POWER_TARGET = ("conv checked", "tf32 conv checked", "bf16 product checked"), 0.98
+_AT_FULL_POWER, _POWER_TARGET = ("conv checked", "tf32 conv checked", "bf16 gemm checked"), 0.98
 
 
 @dataclass
-class Entrant:
+class Benchmark:
     name: str
     load: loads.Load
     unit: str
-    worth: float  # of one call or byte, in that unit
-    share: float  # of `--seconds`
+    units_per_item: float  # converts one call or byte to `unit`
+    share: float  # its fraction of `--seconds`
     turns: int = 1  # in each pass
     runs: list[loads.Run] = field(default_factory=list)
 
     @property
     def rates(self) -> list[float]:
-        return [self.worth * run.rate for run in self.runs]
+        return [self.units_per_item * run.rate for run in self.runs]
 
 
 def _on_one_core(load: loads.Load) -> loads.Load:
-    """The host sets a tiny call's pace, and its cores can differ by more than the programs do."""
+    """Pins a load to one core. The CPU limits tiny calls, and cores can differ more than programs do."""
 
     def pinned(seconds: float) -> loads.Run:
         allowed = os.sched_getaffinity(0)
@@ -73,14 +73,14 @@ def _on_one_core(load: loads.Load) -> loads.Load:
     return pinned
 
 
-def _entrants(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator[Entrant]:
+def _benchmarks(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator[Benchmark]:
     device = gpu.device
 
     def fitted(case: TensorCase) -> TensorCase:
         return operation_for(case).fit(usable_bytes(device), flops_limit(device.gpu, case.dtype)).case
 
-    def heavy(name: str, load: loads.Load, case: TensorCase, share: float = 1 / 3) -> Entrant:
-        return Entrant(name, load, "TFLOP/s", case.flops / 1e12, share)
+    def heavy(name: str, load: loads.Load, case: TensorCase, share: float = 1 / 3) -> Benchmark:
+        return Benchmark(name, load, "TFLOP/s", case.flops / 1e12, share)
 
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     servers = {"PyTorch": peer_programs.pytorch(stack)} if importlib.util.find_spec("torch") else {}
@@ -92,20 +92,20 @@ def _entrants(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator[E
     print(f"conv: {conv.label}\ntiny: {_TINY.label}")
     yield heavy("conv checked", loads.checked(device, conv), conv, 1)
     yield heavy("conv unchecked", loads.unchecked(device, conv), conv, 1 / 2)
-    yield heavy("bf16 product unchecked", loads.unchecked(device, square), square)
+    yield heavy("bf16 gemm unchecked", loads.unchecked(device, square), square)
     yield from (heavy(f"conv {name}", server.load(conv), conv) for name, server in servers.items())
     tf32 = fitted(heaviest(device.gpu, "tf32", 1))
     yield heavy("tf32 conv checked", loads.checked(device, tf32), tf32, 1 / 2)
     for case in map(fitted, (square, large_gemm("tf32", 1), large_gemm("fp32", 1))):
-        yield heavy(f"{case.dtype} product checked", loads.checked(device, case), case)
+        yield heavy(f"{case.dtype} gemm checked", loads.checked(device, case), case)
         if binary and case.dtype != "bf16":
             options = ["-tc"] if case.dtype == "tf32" else []
             yield heavy(" ".join(["gpu-burn", *options]), peer_programs.gpu_burn(binary, *options), square)
-    yield Entrant("memory checked", loads.memory_test(device), "GB/s", 1e-9, 0.1)
-    yield Entrant("memory copy", loads.device_copy(device), "GB/s", 1e-9, 0.1)
+    yield Benchmark("memory checked", loads.memory_test(device), "GB/s", 1e-9, 0.1)
+    yield Benchmark("memory copy", loads.device_copy(device), "GB/s", 1e-9, 0.1)
     tiny = {"checked": loads.checked(device, _TINY), "unchecked": loads.unchecked(device, _TINY)}
     for name, load in (tiny | {name: server.load(_TINY) for name, server in servers.items()}).items():
-        yield Entrant(f"tiny {name}", _on_one_core(load), "calls/ms", 1e-3, 0.06, turns=5)
+        yield Benchmark(f"tiny {name}", _on_one_core(load), "calls/ms", 1e-3, 0.06, turns=5)
 
 
 @contextmanager
@@ -125,8 +125,8 @@ def _power_readings(monitor: Monitor) -> Iterator[list[tuple[float, float]]]:
         watcher.join()
 
 
-def _watts(entrant: Entrant, readings: list[tuple[float, float]]) -> float | None:
-    spans = [(run.started + _SETTLING_SECONDS, run.ended) for run in entrant.runs]
+def _watts(benchmark: Benchmark, readings: list[tuple[float, float]]) -> float | None:
+    spans = [(run.started + _SETTLING_SECONDS, run.ended) for run in benchmark.runs]
     during = [watts for at, watts in readings if any(start < at < end for start, end in spans)]
     return fmean(during) if during else None
 
@@ -137,20 +137,20 @@ def _print_ratio(what: str, ratio: float, target: float | None) -> None:
 
 
 def _print_results(
-    entrants: dict[str, Entrant], readings: list[tuple[float, float]], limit: float | None
+    benchmarks: dict[str, Benchmark], readings: list[tuple[float, float]], limit: float | None
 ) -> None:
-    for name, entrant in entrants.items():
-        each, watts = " ".join(f"{rate:.1f}" for rate in entrant.rates), _watts(entrant, readings)
+    for name, benchmark in benchmarks.items():
+        each, watts = " ".join(f"{rate:.1f}" for rate in benchmark.rates), _watts(benchmark, readings)
         power = f"{watts:4.0f} W" if watts else " " * 6
-        print(f"{name:24} {fmean(entrant.rates):7.1f} {entrant.unit:8} {power}  ({each})")
+        print(f"{name:24} {fmean(benchmark.rates):7.1f} {benchmark.unit:8} {power}  ({each})")
     for ours, theirs, target in _RATIOS:
-        if ours in entrants and theirs in entrants:
-            ratio = fmean(entrants[ours].rates) / fmean(entrants[theirs].rates)
+        if ours in benchmarks and theirs in benchmarks:
+            ratio = fmean(benchmarks[ours].rates) / fmean(benchmarks[theirs].rates)
             _print_ratio(f"{ours} / {theirs}", ratio, target)
         else:
             print(f"{f'{ours} / {theirs}':50} not measured")
     for name in _AT_FULL_POWER:
-        if limit and name in entrants and (watts := _watts(entrants[name], readings)):
+        if limit and name in benchmarks and (watts := _watts(benchmarks[name], readings)):
             _print_ratio(f"{name} / the power limit", watts / limit, _POWER_TARGET)
 
 
@@ -159,21 +159,21 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=12, help="of the longest load, in each pass")
     parser.add_argument("--passes", type=int, default=2, help="every other one runs in reverse order")
     parser.add_argument("--gpu-burn", type=Path, metavar="BINARY")
-    parser.add_argument("--only", default="", metavar="A,B", help="loads whose names hold one of these")
+    parser.add_argument("--only", default="", metavar="A,B", help="loads whose names contain one of these")
     options, gpu = parser.parse_args(), open_gpu()
     with ExitStack() as stack:
-        offered = _entrants(gpu, options.gpu_burn, stack)
-        entrants = [each for each in offered if any(word in each.name for word in options.only.split(","))]
-        for entrant in reversed(entrants):  # loads the kernels, and then warms the card
-            if not entrant.name.startswith(("gpu-burn", "memory")):
-                entrant.load(options.seconds / 2 if entrant is entrants[0] else 0.01)
+        offered = _benchmarks(gpu, options.gpu_burn, stack)
+        benchmarks = [each for each in offered if any(word in each.name for word in options.only.split(","))]
+        for benchmark in reversed(benchmarks):  # loads the kernels, and then warms the card
+            if not benchmark.name.startswith(("gpu-burn", "memory")):
+                benchmark.load(options.seconds / 2 if benchmark is benchmarks[0] else 0.01)
         with _power_readings(gpu.monitor) as readings:
             for number in range(options.passes):
-                most = max(each.turns for each in entrants)
-                order = [each for turn in range(most) for each in entrants if turn < each.turns]
-                for entrant in reversed(order) if number % 2 else order:
-                    entrant.runs.append(entrant.load(entrant.share * options.seconds))
-    _print_results({each.name: each for each in entrants}, readings, gpu.device.gpu.power_limit_watts)
+                most = max(each.turns for each in benchmarks)
+                order = [each for turn in range(most) for each in benchmarks if turn < each.turns]
+                for benchmark in reversed(order) if number % 2 else order:
+                    benchmark.runs.append(benchmark.load(benchmark.share * options.seconds))
+    _print_results({each.name: each for each in benchmarks}, readings, gpu.device.gpu.power_limit_watts)
 
 
 if __name__ == "__main__":

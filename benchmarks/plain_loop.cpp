@@ -1,4 +1,4 @@
-// The plain side of `peers`: one cached graph plan, executed in a loop into one buffer, with nothing checked.
+// The plain C++ load for `peers`: one cached graph plan, executed in a loop into one buffer, unchecked.
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 
@@ -74,7 +74,7 @@ static Node graph_of(cudnnHandle_t handle, const std::vector<Longs>& shapes) {
   return graph;
 }
 
-// The first that cuDNN suggests and will build.
+// Returns the first plan that cuDNN suggests and can build.
 static Node plan_for(cudnnHandle_t handle, Node graph) {
   const cudnnBackendHeurMode_t mode = CUDNN_HEUR_MODE_A;
   Node heuristic = create(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);

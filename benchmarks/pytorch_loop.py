@@ -1,4 +1,4 @@
-"""PyTorch's side of `peers`: one convolution, called in a loop, with cuDNN's autotuning on."""
+"""The PyTorch load for `peers`: one convolution, called in a loop, with cuDNN's autotuning on."""
 
 import sys
 import time

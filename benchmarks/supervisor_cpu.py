@@ -1,4 +1,4 @@
-"""The supervising process's share of a core during a burn on eight SIMULATED GPUs. Needs no GPU."""
+"""Measures the supervising process's CPU use during a burn on eight SIMULATED GPUs. Needs no GPU."""
 
 import argparse
 import os

@@ -24,7 +24,7 @@ def _during_a_burn(minutes: float) -> list[int]:
         options = ["--simulate", "healthy", "--minutes", str(minutes), "--out", str(Path(scratch, "run"))]
         command, sizes = [sys.executable, "-m", "stressgpu", "burn", *options], []
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as burn:
-            # Only while it works: the reports at the end take memory once.
+            # Measure only during the work, because writing the reports at the end needs more memory once.
             until = time.monotonic() + 60 * minutes
             while burn.poll() is None and time.monotonic() < until:
                 sizes.append(psutil.Process(burn.pid).memory_info().rss)

@@ -1,4 +1,4 @@
-"""How much of each tolerance a healthy GPU uses. Near 1 risks a false fault; far below, a missed one."""
+"""Measures how much of each tolerance a healthy GPU uses. Near 1 risks false faults; near 0, missed ones."""
 
 import argparse
 import contextlib
@@ -53,7 +53,7 @@ class _Gauge:
 
 
 def _cases(device: Device, seed: int) -> Iterator[TensorCase]:
-    """A burn's own cases, then random ones on every engine for as long as they are asked for."""
+    """Yields a burn's own cases, and then an endless series of random ones on every engine."""
     setting = WorkloadSettings(device.gpu, 200, seed)
     for workload in (rnn, gemm, conv, shapes):
         for trial in workload.WORKLOAD.trials(setting):
