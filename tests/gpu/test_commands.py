@@ -28,7 +28,7 @@ def test_a_short_burn_checks_every_call_and_covers_the_card(tmp_path):
         assert multiprocessors["reached"] == multiprocessors["of"]
 
 
-def test_selftest_catches_and_places_every_plant(tmp_path):
+def test_selftest_detects_and_locates_every_injected_fault(tmp_path):
     report = run(tmp_path, "selftest")
     assert len(report["plants"]) == 10 * len(report["gpus"]) + 2
     assert all(plant["caught"] for plant in report["plants"])

@@ -155,8 +155,8 @@ def test_a_wrong_element_is_found_anywhere_with_the_inputs_of_the_failing_run(fo
     ("name", "fault", "settings", "code", "words"),
     [
         ("forward", "unwritten", {}, Exit.FAULT, "nan"),
-        ("forward", "unwritten", {"at": 3}, Exit.FAULT, "from call 4"),
-        ("forward", "nudged", {"at": 2}, Exit.FAULT, "from call 3"),
+        ("forward", "unwritten", {"at": 3}, Exit.FAULT, "in call 4"),
+        ("forward", "nudged", {"at": 2}, Exit.FAULT, "in call 3"),
         ("forward", "stray", {}, Exit.FAULT, "outside y"),
         ("forward", "status", {}, Exit.OTHER_FAULT, "Forward returned CUDNN_STATUS_EXECUTION_FAILED"),
         ("forward", "status", {"status": 3000}, Exit.COULD_NOT_RUN, "NOT_SUPPORTED"),
@@ -168,20 +168,20 @@ def test_a_wrong_element_is_found_anywhere_with_the_inputs_of_the_failing_run(fo
         ("forward", None, {"no_gpu": 1}, Exit.COULD_NOT_RUN, "no usable GPU"),
         ("forward", None, {"mib": 16}, Exit.COULD_NOT_RUN, "INTERNAL_ERROR (16 MiB free)"),
         ("graph", "wrong", {"error": 1000}, Exit.FAULT, "should be"),
-        ("graph", "nudged", {"at": 15}, Exit.FAULT, "from the first"),
+        ("graph", "nudged", {"at": 15}, Exit.FAULT, "in the first call"),
         *(
             ("lstm", "wrong", {"tensor": tensor, "at": at}, Exit.OTHER_FAULT, f": {tensor}[")
             for at, tensors in enumerate([("y", "hy", "cy"), ("dx", "dhx", "dcx"), ("dw",)])
             for tensor in tensors
         ),
         ("lstm", "unwritten", {"tensor": "y", "at": 3}, Exit.OTHER_FAULT, "nan"),
-        ("lstm", "nudged", {"tensor": "dx", "at": 10}, Exit.OTHER_FAULT, "from call 3"),
+        ("lstm", "nudged", {"tensor": "dx", "at": 10}, Exit.OTHER_FAULT, "in call 3"),
         ("lstm", "status", {"call": "cudnnRestoreDropoutDescriptor"}, Exit.FAULT, "the stub says so"),
         ("lstm", "status", {"status": 4000}, Exit.OTHER_FAULT, "INTERNAL_ERROR"),
         ("lstm", "sticky", {}, Exit.FAULT, "cudaErrorIllegalAddress"),
         ("dropout", "wrong", {}, Exit.OTHER_FAULT, ": y[2999]"),
         ("dropout", "wrong", {"at": 1}, Exit.OTHER_FAULT, ": dx[2999]"),
-        ("dropout", "nudged", {"at": 4}, Exit.OTHER_FAULT, "from call 3"),
+        ("dropout", "nudged", {"at": 4}, Exit.OTHER_FAULT, "in call 3"),
         ("dropout", "biased", {}, Exit.OTHER_FAULT, "elements kept"),
         ("dropout", "unseeded", {}, Exit.OTHER_FAULT, "two seeds"),
         ("dropout", "crash", {}, Exit.FAULT, "Segmentation"),
