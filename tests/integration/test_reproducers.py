@@ -147,7 +147,7 @@ def test_a_wrong_element_is_found_anywhere_with_the_inputs_of_the_failing_run(fo
         value = right[index]
         place = "".join(f"[{at}]" for at in sum_.out.coordinates(index))
         ran = forward.run("wrong", element=index)
-        said = f"FAULT: y{place} is {value + 1:g}, and should be {value + 0:g} to within 0"
+        said = f"FAULT: y{place} is {value + 1:g}, but should be {value + 0:g} (tolerance 0)"
         assert (ran.code, ran.outcome) == (Exit.FAULT, said)
 
 

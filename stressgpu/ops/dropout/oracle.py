@@ -37,7 +37,7 @@ def scaling_error(dtype: DType) -> float:
 def _require_fraction(check: Check, flags: Array, probability: float) -> None:
     fraction = float(flags.mean())
     if abs(fraction - probability) > fraction_tolerance(probability, len(flags)):
-        note = f"The fraction is {fraction:.5f} of {len(flags)} elements, and should be {probability:.5f}."
+        note = f"The fraction is {fraction:.5f} of {len(flags)} elements, but should be {probability:.5f}."
         raise MismatchError(Mismatch(check=check, tensor="y"), note=note)
 
 
