@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 
 from benchmarks.browser import chromium
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.events import Event, TrialStarted
 from stressgpu.model.trials import TRIAGE
 from stressgpu.report.html import page

@@ -21,8 +21,8 @@ import msgspec
 from msgspec.structs import replace
 
 from benchmarks.synthetic_run import ROUND_SECONDS, made_up_run
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.events import Event, FaultSeen, RunStarted
 from stressgpu.model.report import GpuReport, Report
 from stressgpu.model.run_origin import Origin

@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "scope.hpp"
+#include "destroy_errors.hpp"
 
 namespace stressgpu {
 

@@ -12,7 +12,7 @@ from stressgpu.model.errors import UsageError
 from stressgpu.report.files import as_json
 from stressgpu.session.shared_options import SharedOptions
 from stressgpu.triage.replay.conditions import CONDITIONS
-from stressgpu.workloads.recipes import RECIPES
+from stressgpu.workloads.repro_recipes import RECIPES
 
 _EXAMPLES = {
     "Run the failing cases of an earlier run again": "stressgpu repro stressgpu-runs/20250131-093000",

@@ -12,7 +12,7 @@ from stressgpu.model.report import Report
 from stressgpu.model.trials import BENCH
 from stressgpu.readers.bench_reports import read_bench
 from stressgpu.run.bench_passes import BenchPasses, BenchPlan
-from stressgpu.run.preflight import try_cudnn
+from stressgpu.run.preflight_checks import try_cudnn
 from stressgpu.session.session import RunContext, RunPlan, run_session
 from stressgpu.session.shared_options import MAX_MINUTES, MAX_PROCESSES, SharedOptions, require_range
 from stressgpu.triage.triage import Triage

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from rich.console import Console
 
+from stressgpu.diagnose.burn_workarounds import workarounds
 from stressgpu.diagnose.findings import Diagnosis
-from stressgpu.diagnose.workarounds import workarounds
 from stressgpu.model.errors import UsageError
 from stressgpu.model.events import RunEnded, Skipped
 from stressgpu.model.machine import DEFAULT_MEMORY_SHARE
 from stressgpu.model.report import Report
-from stressgpu.run.preflight import try_cudnn
+from stressgpu.run.preflight_checks import try_cudnn
 from stressgpu.run.schedule import BurnPlan, Schedule
 from stressgpu.session.session import RunContext, RunPlan, run_session
 from stressgpu.session.shared_options import (

@@ -6,7 +6,7 @@ from rich.console import Console
 
 from stressgpu.model.report import Report
 from stressgpu.model.trials import DOCTOR
-from stressgpu.run.preflight import try_cudnn
+from stressgpu.run.preflight_checks import try_cudnn
 from stressgpu.session.session import RunContext, RunPlan, run_session
 from stressgpu.session.shared_options import SharedOptions
 from stressgpu.triage.investigation_queue import InvestigationQueue

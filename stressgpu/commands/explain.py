@@ -12,7 +12,7 @@ from stressgpu.model.events import TextRead
 from stressgpu.model.report import Report
 from stressgpu.readers.shell_quoting import argument
 from stressgpu.readers.text_lines import name_of, read_lines
-from stressgpu.session.offline_report import offline_report
+from stressgpu.session.report_without_workers import offline_report
 
 _HEAD_CHARACTERS = 200_000  # how much of the text is searched for signs of stressgpu's own output
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.errors import UsageError
 from stressgpu.model.fleet_summary import Summary
 from stressgpu.model.report import Report

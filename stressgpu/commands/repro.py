@@ -25,14 +25,14 @@ from stressgpu.ops.registry import operation_for
 from stressgpu.readers.repro_targets import read_target
 from stressgpu.run.worker_process import Deadlines
 from stressgpu.session.machine_identity import printable
-from stressgpu.session.offline_report import offline_report
+from stressgpu.session.report_without_workers import offline_report
 from stressgpu.session.session import RunContext, RunPlan, run_session
 from stressgpu.session.shared_options import MAX_MINUTES, SharedOptions, parse_choices, require_range
 from stressgpu.triage.replay import size_limits
 from stressgpu.triage.replay.conditions import CONDITIONS
 from stressgpu.triage.replay.replay_runner import ReplayPlan, ReplayRunner
 from stressgpu.triage.triage import Triage
-from stressgpu.workloads.recipes import RECIPES
+from stressgpu.workloads.repro_recipes import RECIPES
 
 _DEFAULT_TRIES, _MAX_TRIES = 10, 100_000
 _SIMULATED_GPU_BYTES = 80 * GIB  # a simulated run refuses the cases that a real GPU of this size would

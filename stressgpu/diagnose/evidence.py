@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
+from stressgpu.diagnose.activity_over_time import Timeline
 from stressgpu.diagnose.error_text import to_faults
 from stressgpu.diagnose.experiment_results import InvestigationResults
 from stressgpu.diagnose.installation_checks import driver_access_problem
 from stressgpu.diagnose.replay_results import Replays
 from stressgpu.diagnose.telemetry import GpuTelemetry
-from stressgpu.diagnose.timeline import Timeline
 from stressgpu.diagnose.workload_counters import WorkloadCounter as WorkloadCounter
 from stressgpu.model import events
 from stressgpu.model.bench import EarlierBench

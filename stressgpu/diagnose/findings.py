@@ -13,11 +13,11 @@ from stressgpu.diagnose import aborted_runs
 from stressgpu.diagnose.error_text.ranking import text_findings
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.experiment_results import InvestigationResults
-from stressgpu.diagnose.explanation import Explanation
+from stressgpu.diagnose.rule_result import RuleResult
 from stressgpu.diagnose.rules.experiments import ExperimentRules
 from stressgpu.diagnose.rules.hardware import hardware_cause
 from stressgpu.diagnose.rules.installation import Circumstances, installation_cause
-from stressgpu.diagnose.rules.similar_faults import covers
+from stressgpu.diagnose.rules.same_cause import covers
 from stressgpu.diagnose.rules.unexplained import unexplained
 from stressgpu.model.causes import SIDES, Side
 from stressgpu.model.faults import Fault
@@ -89,11 +89,11 @@ class Diagnosis:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self.faults = evidence, evidence.distinct_faults
         self._hardware_causes = [hardware_cause(fault, evidence) for fault in self.faults]
-        self._faulty_hardware: dict[str | None, Explanation] = {}  # by GPU
+        self._faulty_hardware: dict[str | None, RuleResult] = {}  # by GPU
         for fault, explanation in zip(self.faults, self._hardware_causes, strict=True):
             if explanation:
                 self._mark_faulty(fault.gpu, explanation)
-        self.conclusions: dict[int, Explanation] = {}  # by investigation number
+        self.conclusions: dict[int, RuleResult] = {}  # by investigation number
         # The host is first, because experiments on a faulty host prove nothing about a GPU.
         for investigation in sorted(
             evidence.investigations.values(), key=lambda each: each.fault.gpu is not None
@@ -108,7 +108,7 @@ class Diagnosis:
             self._explain(*pair) for pair in zip(self.faults, self._hardware_causes, strict=True)
         ]
 
-    def _mark_faulty(self, uuid: str | None, explanation: Explanation) -> None:
+    def _mark_faulty(self, uuid: str | None, explanation: RuleResult) -> None:
         """Records a hardware cause. Of several, it keeps the one that can produce the others' symptoms."""
         candidates = [self._faulty_hardware.get(uuid, explanation), explanation]
         self._faulty_hardware[uuid] = min(candidates, key=lambda each: list(SIDES).index(each.cause))
@@ -120,7 +120,7 @@ class Diagnosis:
         pairs = zip(self.faults, self._hardware_causes, strict=True)
         return any(fault.gpu == uuid and found and found.cause == "gpu-lost" for fault, found in pairs)
 
-    def suspected_cause(self, fault: Fault) -> Explanation | None:
+    def suspected_cause(self, fault: Fault) -> RuleResult | None:
         """Returns the cause that the installation rules give for the fault, if any."""
         evidence = self._evidence
         if self.is_lost(fault.gpu):
@@ -142,19 +142,19 @@ class Diagnosis:
         )
         return installation_cause(fault, known)
 
-    def proved(self, fault: Fault) -> Explanation | None:
+    def proved(self, fault: Fault) -> RuleResult | None:
         """Returns the cause that experiments on this fault, or on a similar one, have proved."""
         for number, explanation in self.conclusions.items():
             if covers(self._evidence.investigations[number], explanation, fault):
                 return explanation
         return None
 
-    def _explain(self, fault: Fault, hardware: Explanation | None) -> Explanation | None:
+    def _explain(self, fault: Fault, hardware: RuleResult | None) -> RuleResult | None:
         own = hardware or self.proved(fault) or self.suspected_cause(fault)
         # A faulty GPU can cause any fault in its own work. A faulty host does not explain a GPU's faults.
         return own or self._faulty_hardware.get(fault.gpu)
 
-    def explained(self) -> Iterator[tuple[Fault, Explanation | None]]:
+    def explained(self) -> Iterator[tuple[Fault, RuleResult | None]]:
         """Yields each fault with its explanation, which is None if no rule explains the fault."""
         return zip(self.faults, self.explanations, strict=True)
 
@@ -225,7 +225,7 @@ class Diagnosis:
         ]
 
     def _fault_findings(self) -> list[Finding]:
-        groups: dict[tuple[str, object], list[tuple[Fault, Explanation | None]]] = {}
+        groups: dict[tuple[str, object], list[tuple[Fault, RuleResult | None]]] = {}
         counts = {fault.error_and_place_key: fault.count for fault in self._evidence.measured_faults}
         investigated = {self._evidence.investigations[number].fault.detail_key for number in self.conclusions}
         # A finding lists the faults that show its cause first, and then the other faults that it explains.
@@ -243,7 +243,7 @@ class Diagnosis:
             group.append((replace(fault, count=counts[fault.error_and_place_key]), explanation))
         return sorted(map(self._finding, groups.values()), key=_fault_finding_order)
 
-    def _finding(self, group: Sequence[tuple[Fault, Explanation | None]]) -> Finding:
+    def _finding(self, group: Sequence[tuple[Fault, RuleResult | None]]) -> Finding:
         faults = [fault for fault, _ in group]
         gpus = {self._evidence.owner(fault.gpu) for fault in faults}
         explanations = [explanation for _, explanation in group if explanation]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from stressgpu.diagnose import telemetry_problems
-from stressgpu.diagnose.clock_events import HARDWARE_SLOWDOWNS, HARDWARE_THERMAL, SOFTWARE_THERMAL
+from stressgpu.diagnose.throttle_reasons import HARDWARE_SLOWDOWNS, HARDWARE_THERMAL, SOFTWARE_THERMAL
 from stressgpu.model.events import TelemetrySample
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import Gpu

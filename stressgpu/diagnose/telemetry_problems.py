@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stressgpu.diagnose.clock_events import HARDWARE_SLOWDOWNS, SOFTWARE_THERMAL
+from stressgpu.diagnose.throttle_reasons import HARDWARE_SLOWDOWNS, SOFTWARE_THERMAL
 from stressgpu.diagnose.xids import HARDWARE_XIDS, Subject, subject_of
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import Gpu

@@ -13,7 +13,7 @@ from typing import cast
 
 from rich.console import Console
 
-from stressgpu.diagnose.verdict import build_report
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.fleet.find_runs import RunLocation, read_job, read_json
 from stressgpu.fleet.summary.run_digest import NodeRun, make_digest
 from stressgpu.model.causes import SIDES

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from stressgpu.machine.buffers import Buffer, Pending, Slots
-from stressgpu.machine.simulation import Simulation
+from stressgpu.machine.simulation_spec import Simulation
 from stressgpu.model.bench import Clock, Laps
 from stressgpu.model.cases import Engine, TensorCase, Unit
 from stressgpu.model.events import LibrariesMapped, TelemetrySample

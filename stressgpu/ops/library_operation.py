@@ -10,19 +10,19 @@ from msgspec.structs import replace
 
 from stressgpu.machine.errors import OutOfMemoryError, UnsupportedError
 from stressgpu.machine.protocols import Device, ExecutionPlan, Numerics
-from stressgpu.machine.simulation import Simulation
+from stressgpu.machine.simulation_spec import Simulation
 from stressgpu.model.cases import Case, Engine, TensorCase
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.machine import MIB, Gpu
 from stressgpu.model.repro import Reproducer
 from stressgpu.model.trials import Trial
 from stressgpu.ops.operation import CaseContext, Operation
-from stressgpu.ops.sizes import Size
+from stressgpu.ops.size_reduction import Size
 from stressgpu.verify import gpu_limits
+from stressgpu.verify.bench_timing import run_timed
 from stressgpu.verify.checked_loop import CheckedLoop, UndeclaredTransformError
 from stressgpu.verify.load_patterns import load_pattern_for
 from stressgpu.verify.oracle import Oracle
-from stressgpu.verify.timing import run_timed
 
 if TYPE_CHECKING:
     from stressgpu.machine.cuda.library_handles import LibraryHandles

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from enum import IntEnum
 from typing import Literal
 
-from stressgpu.diagnose.timeline import Timeline
+from stressgpu.diagnose.activity_over_time import Timeline
 from stressgpu.model.report import Report, Verdict
 from stressgpu.report import wording
 

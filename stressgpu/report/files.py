@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from stressgpu.diagnose.timeline import Timeline
+from stressgpu.diagnose.activity_over_time import Timeline
 from stressgpu.model.errors import UsageError
 from stressgpu.model.report import Report
 from stressgpu.report.html import page

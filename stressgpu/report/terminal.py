@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from stressgpu.diagnose.timeline import Timeline
+from stressgpu.diagnose.activity_over_time import Timeline
 from stressgpu.model.report import Report
 from stressgpu.report import wording
 from stressgpu.report.document import (
@@ -22,7 +22,7 @@ from stressgpu.report.document import (
     Table,
     Tone,
 )
-from stressgpu.report.sections import bug_report, build_document
+from stressgpu.report.sections import build_document, where_to_send
 from stressgpu.report.sections.headline import ran_work
 from stressgpu.report.text_table import table_lines
 
@@ -102,7 +102,7 @@ def document_lines(document: Document) -> Iterator[Text]:
 def _written_files(report: Report, folder: Path) -> Iterator[Text]:
     seed = f" (seed {report.seed})" if ran_work(report) else ""
     yield line(f"Report: {folder / 'report.html'} and {folder / 'report.json'}{seed}")
-    if recipients := bug_report.recipients(report):
+    if recipients := where_to_send.recipients(report):
         yield line(f"Text to send to {' and '.join(recipients)}: {folder / 'report.md'}")
     if (folder / "bundle.zip").is_file():
         yield line(f"Archive to attach or post, with names masked: {folder / 'bundle.zip'}")

@@ -14,12 +14,12 @@ from stressgpu.model.bench import MIN_PASSES
 from stressgpu.model.events import Event, Skipped, TimingSamples
 from stressgpu.model.machine import Gpu
 from stressgpu.model.trials import BENCH, Trial
-from stressgpu.run.call_rates import nanoseconds_per_call
+from stressgpu.run.combined_call_rate import nanoseconds_per_call
 from stressgpu.run.supervisor import MEMORY_RELEASE_SECONDS, Supervisor
 from stressgpu.run.trial_outcome import GaveUpError, TrialOutcome
 from stressgpu.run.trial_runner import TrialRunner
 from stressgpu.run.worker_options import WorkerOptions
-from stressgpu.verify.timing import thinned
+from stressgpu.verify.bench_timing import thinned
 from stressgpu.workloads import bench
 
 _DEFAULT_SECONDS = 60.0  # a shorter run takes fewer samples in each pass

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from stressgpu.model.events import Skipped, WarningIssued
 from stressgpu.model.seeds import derive
 from stressgpu.model.trials import BENCH, ProcessStrategy, Trial
+from stressgpu.run.gpu_worker_slots import WorkerPool
 from stressgpu.run.trial_outcome import GaveUpError
 from stressgpu.run.worker_failures import describe_failure
 from stressgpu.run.worker_messages import Done, HoldMemory
-from stressgpu.run.worker_pool import WorkerPool
 from stressgpu.run.worker_slot import WorkerSlot
 from stressgpu.verify.memory_leaks import LeakWatch
 

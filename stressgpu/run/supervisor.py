@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from stressgpu.model.events import Event
 from stressgpu.model.machine import GIB, MIB, MachineSpec, SimulatedSpec
 from stressgpu.model.trials import Setup
-from stressgpu.run.clock import AwakeClock
+from stressgpu.run.suspend_aware_clock import AwakeClock
 from stressgpu.run.worker_messages import Done, PreloadModules
 from stressgpu.run.worker_process import Deadlines, WorkerProcess
 

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from stressgpu.model.events import Event, TrialEnded, TrialStarted
 from stressgpu.model.machine import Gpu
 from stressgpu.model.trials import Trial
+from stressgpu.run.gpu_worker_slots import WorkerPool
 from stressgpu.run.process_strategies import PROCESS_STRATEGIES
 from stressgpu.run.supervisor import Supervisor
 from stressgpu.run.trial_outcome import GaveUpError, TrialOutcome
 from stressgpu.run.worker_options import WorkerOptions
-from stressgpu.run.worker_pool import WorkerPool
 
 # Returns the event to write to the journal, which may be a changed one, or None to write nothing.
 JournalFilter = Callable[[Event], Event | None]

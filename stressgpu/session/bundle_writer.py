@@ -7,14 +7,14 @@ from pathlib import Path
 
 from rich.console import Console
 
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.errors import UsageError
 from stressgpu.model.events import Event
 from stressgpu.model.report import Report
 from stressgpu.readers.journal import JOURNAL, read_events
 from stressgpu.report.bundle.archive import BundleSource, bundle
-from stressgpu.report.bundle.logs import KERNEL_LOG, NVIDIA_SMI, logs_in, named_like_logs
+from stressgpu.report.bundle.log_selection import KERNEL_LOG, NVIDIA_SMI, logs_in, named_like_logs
 from stressgpu.report.console import print_plain
 from stressgpu.session.machine_identity import current_origin, is_this_machine
 from stressgpu.session.overwrite_protection import holds_another_run

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import msgspec
 
+from stressgpu.diagnose.activity_over_time import Timeline
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.timeline import Timeline
 from stressgpu.model.errors import UsageError
 from stressgpu.model.events import Event, Rebooted, StillRunning
 from stressgpu.readers.journal import has_ended, read_events

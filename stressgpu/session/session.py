@@ -18,9 +18,9 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from stressgpu import __version__
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.rules.installation import is_broken_installation
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.commands import traits_of
 from stressgpu.model.errors import UsageError, WorkerBugError
 from stressgpu.model.events import FORMAT, Event, FaultSeen, GpusFound, RunEnded, RunStarted, WarningIssued
@@ -30,10 +30,10 @@ from stressgpu.model.report import Report
 from stressgpu.report.console import print_plain
 from stressgpu.report.files import write_files
 from stressgpu.report.live_view import ProgressView
-from stressgpu.run import gpu_discovery, preflight
+from stressgpu.run import gpu_discovery, preflight_checks
 from stressgpu.run.journal import Journal
 from stressgpu.run.supervisor import Supervisor
-from stressgpu.run.telemetry import monitored
+from stressgpu.run.telemetry_process import monitored
 from stressgpu.run.worker_messages import Found
 from stressgpu.session import unfinished_runs
 from stressgpu.session.bundle_writer import bundle_if_faulty
@@ -199,7 +199,7 @@ class _Run:
         cudnn_was_given = self._shared.cudnn is not None
         if not self._plan.runs_preflight:
             return await gpu_discovery.discover(self._supervisor, load_cudnn=cudnn_was_given)
-        found = await preflight.discover_and_inspect(
+        found = await preflight_checks.discover_and_inspect(
             self._supervisor, not traits_of(self._plan.command).replays_target
         )
         # A file that is not cuDNN 9 is an invalid argument. A broken cuDNN installation is a finding.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stressgpu.log_parsers.kernel_log import messages
 from stressgpu.model.errors import UsageError
-from stressgpu.report.bundle.logs import NVIDIA_SMI, without_processes
+from stressgpu.report.bundle.log_selection import NVIDIA_SMI, without_processes
 from stressgpu.session.external_programs import run_program
 
 SMI_SECONDS, _KERNEL_SECONDS, _BUG_REPORT_SECONDS = 15.0, 5.0, 600.0

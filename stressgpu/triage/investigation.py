@@ -17,9 +17,9 @@ from stressgpu.model.machine import CudnnCopy, Gpu
 from stressgpu.model.trials import Setup
 from stressgpu.run.supervisor import Supervisor
 from stressgpu.triage import experiments
+from stressgpu.triage.classify_try import TryScorer
 from stressgpu.triage.experiment_runner import ExperimentRunner
 from stressgpu.triage.experiments import ExperimentPlan
-from stressgpu.triage.try_scoring import TryScorer
 from stressgpu.verify.load_patterns import REST_PER_CALL
 from stressgpu.workloads.base import highest_power_dtype
 

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
+from stressgpu.diagnose.burn_workarounds import workarounds
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.experiment_results import InvestigationResults
 from stressgpu.diagnose.findings import Diagnosis
-from stressgpu.diagnose.workarounds import workarounds
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import DEFAULT_MEMORY_SHARE, CudnnCopy
 from stressgpu.run.supervisor import Supervisor

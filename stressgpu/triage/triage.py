@@ -7,7 +7,7 @@ from stressgpu.diagnose.evidence import Evidence
 from stressgpu.model.machine import CudnnCopy
 from stressgpu.run.supervisor import Supervisor
 from stressgpu.triage.investigation_queue import InvestigationQueue
-from stressgpu.triage.reproducers import ReproducerBuilder
+from stressgpu.triage.prepare_bug_report import ReproducerBuilder
 
 _SHARE_FOR_EXPERIMENTS = 0.85
 

@@ -7,7 +7,7 @@ import pytest
 from stressgpu.machine.cudnn_copies import installed_copies
 from stressgpu.model.events import FaultSeen, Skipped
 from stressgpu.model.machine import RealSpec
-from stressgpu.run.call_rates import nanoseconds_per_call
+from stressgpu.run.combined_call_rate import nanoseconds_per_call
 from stressgpu.workloads import bench
 from tests.support.bench_trials import execute
 

@@ -12,7 +12,7 @@ from stressgpu.model.repro import Reproducer
 from stressgpu.model.trials import Conditions
 from stressgpu.run.supervisor import Supervisor
 from stressgpu.triage.compile_and_run import try_file
-from stressgpu.workloads.recipes import RECIPES
+from stressgpu.workloads.repro_recipes import RECIPES
 from tests.support.cli_runner import PASS, SOFTWARE, causes, run
 from tests.support.paths import ROOT
 

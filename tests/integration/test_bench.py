@@ -14,10 +14,10 @@ from stressgpu.machine.simulator.shared_state import create_shared_memory
 from stressgpu.model.events import FaultSeen, Skipped, TimingSamples, TrialEnded, TrialStarted
 from stressgpu.model.machine import SimulatedSpec
 from stressgpu.report.files import render
-from stressgpu.run import bench_passes, trial_runner, worker_pool
-from stressgpu.run.call_rates import nanoseconds_per_call
+from stressgpu.run import bench_passes, gpu_worker_slots, trial_runner
+from stressgpu.run.combined_call_rate import nanoseconds_per_call
 from stressgpu.run.worker_options import WorkerOptions
-from stressgpu.verify.timing import thinned
+from stressgpu.verify.bench_timing import thinned
 from stressgpu.workloads import bench
 from tests.support.bench_trials import execute, trial_named
 from tests.support.cli_runner import BRIEFLY, PASS, run
@@ -215,7 +215,7 @@ def test_workers_kept_from_a_larger_trial_stay_idle_in_a_smaller_one(monkeypatch
         for count in counts:
             await runner.run(next(bench.call_rates(count)))
 
-    monkeypatch.setattr(worker_pool, "WorkerSlot", WorkerSlot)
+    monkeypatch.setattr(gpu_worker_slots, "WorkerSlot", WorkerSlot)
     asyncio.run(with_each(4, 2, 4))
     assert (len(worked), len(set(worked))) == (10, 4)
 

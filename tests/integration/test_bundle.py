@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from benchmarks.synthetic_run import made_up_run
-from stressgpu.diagnose.verdict import build_report
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.model import events
 from stressgpu.model.installation import JitCache, KernelMessage, LibraryFile
 from stressgpu.model.run_origin import Origin

@@ -6,8 +6,8 @@ from typing import get_args
 import msgspec
 import pytest
 
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.events import Event
 from stressgpu.model.trials import InjectedFaultKind
 from tests.support.cli_runner import (

@@ -16,7 +16,7 @@ from stressgpu.model.text_facts import Failure, TextFacts
 from stressgpu.model.trials import Conditions
 from stressgpu.run.journal import Journal
 from stressgpu.session import load_journal, machine_identity, unfinished_runs
-from stressgpu.session.offline_report import offline_report
+from stressgpu.session.report_without_workers import offline_report
 from tests.support import cli_runner
 from tests.support.cli_runner import BRIEFLY, HARDWARE, INCOMPLETE, INCONCLUSIVE, PASS, WRONG_CALL, simulated
 from tests.support.event_builders import START, journal

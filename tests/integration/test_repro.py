@@ -16,7 +16,7 @@ from stressgpu.model.errors import UsageError
 from stressgpu.ops.registry import why_invalid
 from stressgpu.session.shared_options import SharedOptions
 from stressgpu.triage.cudnn_log_capture import _both_ends
-from stressgpu.workloads.recipes import RECIPES
+from stressgpu.workloads.repro_recipes import RECIPES
 from tests.support.cli_runner import (
     INCOMPLETE,
     PASS,

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model import events
 from stressgpu.model.installation import Installation
 from stressgpu.model.machine import GIB, Gpu

@@ -6,7 +6,7 @@ import json
 from stressgpu.explainer.reading import read_facts
 from stressgpu.model.events import TextRead
 from stressgpu.readers.text_lines import read_lines
-from stressgpu.session.offline_report import offline_report
+from stressgpu.session.report_without_workers import offline_report
 from tests.support.paths import SAMPLES
 
 REPORTS = json.loads((SAMPLES / "reports/index.json").read_bytes())

@@ -14,9 +14,9 @@ from unittest import mock
 
 from msgspec.structs import replace
 
+from stressgpu.diagnose.build_report import build_report
+from stressgpu.diagnose.burn_workarounds import workarounds
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
-from stressgpu.diagnose.workarounds import workarounds
 from stressgpu.model import events
 from stressgpu.model.cases import (
     Case,

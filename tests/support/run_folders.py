@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from stressgpu import cli
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.readers.journal import read_events
 from tests.support.event_builders import START
 from tests.support.paths import ROOT

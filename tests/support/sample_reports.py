@@ -5,9 +5,9 @@ import functools
 import msgspec
 from msgspec.structs import replace
 
+from stressgpu.diagnose.activity_over_time import Timeline
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.timeline import Timeline
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model import events
 from stressgpu.model.cases import ConvForward
 from stressgpu.model.faults import Fault

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from stressgpu.diagnose.error_text.remark_descriptions import describe_remark
-from stressgpu.diagnose.installation_checks.helpers import cuda_name, size
+from stressgpu.diagnose.installation_checks.formatting import cuda_name, size
 from stressgpu.model.report import Fact
 from stressgpu.model.text_facts import MemoryReading, NamedGpu, TextFacts
 

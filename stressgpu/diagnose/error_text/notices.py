@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from stressgpu.diagnose.error_text.circumstances import installation_in
+from stressgpu.diagnose.error_text.clues import Clue, hint_clues
 from stressgpu.diagnose.error_text.next_steps import how_to_replay, step_for
-from stressgpu.diagnose.error_text.possible_causes import Clue, hint_clues
 from stressgpu.diagnose.error_text.to_faults import symptom_of
+from stressgpu.diagnose.error_text.to_installation_facts import installation_in
 from stressgpu.diagnose.error_text.version_conflicts import version_conflicts
 from stressgpu.diagnose.installation_checks.kernel_log import kernel_log_checks
 from stressgpu.diagnose.installation_checks.user_environment import variable_checks

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from msgspec import structs
 
 from stressgpu.diagnose.error_text import to_faults
-from stressgpu.diagnose.error_text.circumstances import circumstances
 from stressgpu.diagnose.error_text.next_steps import step_for
+from stressgpu.diagnose.error_text.to_installation_facts import circumstances
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.explanation import Explanation
+from stressgpu.diagnose.rule_result import RuleResult
 from stressgpu.diagnose.rules import installation
 from stressgpu.diagnose.rules.hardware import telemetry_cause
 from stressgpu.model.causes import Confidence
@@ -89,7 +89,7 @@ _REMARKS_THAT_IMPLY_A_GPU = {
 }  # fmt: skip
 
 
-def _from_hardware_rules(facts: TextFacts) -> Iterator[Explanation]:
+def _from_hardware_rules(facts: TextFacts) -> Iterator[RuleResult]:
     reports = [(fault.topic, fault.detail) for fault in to_faults.telemetry_faults(facts)]
     reports += [
         (_TOPICS_BY_CUDA_ERROR.get(failure.cuda_error or ""), to_faults.describe_failure(failure))
@@ -98,7 +98,7 @@ def _from_hardware_rules(facts: TextFacts) -> Iterator[Explanation]:
     for topic, sentence in reports:
         if found := telemetry_cause(topic):
             confidence = found.confidence if topic in _CERTAIN_TOPICS else "likely"
-            yield Explanation(found.cause, confidence, (sentence,), step_for(found.cause, facts))
+            yield RuleResult(found.cause, confidence, (sentence,), step_for(found.cause, facts))
 
 
 def _as_worker_fault(fault: Fault, symptom: str) -> Fault:
@@ -110,7 +110,7 @@ def _as_worker_fault(fault: Fault, symptom: str) -> Fault:
     return structs.replace(fault, call=call, input_seed=None if to_faults.is_start_up_symptom(symptom) else 0)
 
 
-def _from_installation_rules(facts: TextFacts, evidence: Evidence) -> Iterator[Explanation]:
+def _from_installation_rules(facts: TextFacts, evidence: Evidence) -> Iterator[RuleResult]:
     known, faults = circumstances(facts, evidence), list(to_faults.program_faults(facts))
     # After a failed assertion, every call fails with an arbitrary status.
     context_lost = any(symptom == "assertion" for _, symptom in faults)
@@ -131,15 +131,15 @@ def _from_installation_rules(facts: TextFacts, evidence: Evidence) -> Iterator[E
             )
 
 
-def _from_messages(facts: TextFacts) -> Iterator[Explanation]:
+def _from_messages(facts: TextFacts) -> Iterator[RuleResult]:
     for kind, words in facts.messages.items():
         if kind in MESSAGE_MEANINGS:
             cause, confidence, reason, step = MESSAGE_MEANINGS[kind]
             sentences = (to_faults.quote_message(words), reason)
-            yield Explanation(cause, confidence, sentences, step or step_for(cause, facts))
+            yield RuleResult(cause, confidence, sentences, step or step_for(cause, facts))
 
 
-def _from_start_up_notices(facts: TextFacts, evidence: Evidence) -> Iterator[Explanation]:
+def _from_start_up_notices(facts: TextFacts, evidence: Evidence) -> Iterator[RuleResult]:
     """Yields an explanation for a notice that a library or the driver was not found.
 
     Frameworks also print these when all is well, so they explain nothing if the GPU then did any work.
@@ -150,16 +150,16 @@ def _from_start_up_notices(facts: TextFacts, evidence: Evidence) -> Iterator[Exp
     is_unrelated = "PyTorch" in facts.versions.frameworks or "python-error" in facts.messages
     if "unloaded-library" in facts.messages and not is_unrelated:
         sentence = to_faults.quote_message(facts.messages["unloaded-library"])
-        yield Explanation("library-missing", "likely", (sentence,), step_for("library-missing", facts))
+        yield RuleResult("library-missing", "likely", (sentence,), step_for("library-missing", facts))
     no_driver = [fault.detail for fault, symptom in faults if symptom == "no-driver"]
     if "no-driver" in facts.messages:
         no_driver.append(to_faults.quote_message(facts.messages["no-driver"]))
     gpu_was_seen = evidence.discovery.gpus or facts.kernel_log or facts.memory
     if no_driver and not (gpu_was_seen or _REMARKS_THAT_IMPLY_A_GPU & set(facts.remarks)):
-        yield Explanation("no-gpu", "likely", tuple(no_driver), step_for("no-gpu", facts))
+        yield RuleResult("no-gpu", "likely", tuple(no_driver), step_for("no-gpu", facts))
 
 
-def proven_causes(facts: TextFacts, evidence: Evidence) -> list[Explanation]:
+def proven_causes(facts: TextFacts, evidence: Evidence) -> list[RuleResult]:
     return [
         *_from_hardware_rules(facts),
         *_from_messages(facts),

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from stressgpu.diagnose.error_text.cause_weights import STRONG_HINT
+from stressgpu.diagnose.error_text.clues import Clue, hint_clues, symptom_clues
 from stressgpu.diagnose.error_text.next_steps import how_to_replay, step_for
-from stressgpu.diagnose.error_text.possible_causes import Clue, hint_clues, symptom_clues
 from stressgpu.diagnose.error_text.proven_causes import proven_causes
 from stressgpu.diagnose.error_text.version_conflicts import version_conflicts
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.explanation import Explanation
+from stressgpu.diagnose.rule_result import RuleResult
 from stressgpu.diagnose.xids import HARDWARE_XIDS
 from stressgpu.model.causes import SIDES, Confidence
 from stressgpu.model.report import Finding
@@ -32,7 +32,7 @@ class _Candidate:
     cause: str
     weight: float
     sentences: list[str]
-    proofs: list[Explanation] = field(default_factory=list)
+    proofs: list[RuleResult] = field(default_factory=list)
 
     @property
     def is_certain(self) -> bool:
@@ -65,7 +65,7 @@ def _ranked_candidates(facts: TextFacts, evidence: Evidence) -> list[_Candidate]
     """Returns every cause, best first. Empty if the text shows no failure."""
     symptoms = symptom_clues(facts)
     conflicts = list(version_conflicts(facts, symptoms))
-    proofs = [*proven_causes(facts, evidence), *(each for each in conflicts if isinstance(each, Explanation))]
+    proofs = [*proven_causes(facts, evidence), *(each for each in conflicts if isinstance(each, RuleResult))]
     if not (symptoms or proofs):
         return []
     hints = [*hint_clues(facts), *(each for each in conflicts if isinstance(each, Clue))]

@@ -6,11 +6,11 @@ The installation rules know only cuDNN 9 with CUDA 12 or 13. A text can be about
 from collections.abc import Collection, Iterator
 
 from stressgpu.diagnose.error_text import cause_weights as w
-from stressgpu.diagnose.error_text.circumstances import OLDEST_DRIVERS, driver_cuda
-from stressgpu.diagnose.error_text.possible_causes import Clue
+from stressgpu.diagnose.error_text.clues import Clue
 from stressgpu.diagnose.error_text.to_faults import is_start_up_symptom
-from stressgpu.diagnose.explanation import Explanation
-from stressgpu.diagnose.installation_checks.helpers import cuda_name, listed, numbers
+from stressgpu.diagnose.error_text.to_installation_facts import OLDEST_DRIVERS, driver_cuda
+from stressgpu.diagnose.installation_checks.formatting import cuda_name, listed, numbers
+from stressgpu.diagnose.rule_result import RuleResult
 from stressgpu.model.text_facts import NamedGpu, TextFacts
 
 # The first CUDA version that supports each compute capability.
@@ -77,7 +77,7 @@ def _cudnn_for_another_cuda(facts: TextFacts) -> str | None:
     return None
 
 
-def version_conflicts(facts: TextFacts, symptoms: Collection[str]) -> Iterator[Explanation | Clue]:
+def version_conflicts(facts: TextFacts, symptoms: Collection[str]) -> Iterator[RuleResult | Clue]:
     """Yields a clue for each conflict, and an explanation too if it is a known cause of the symptoms."""
     failed_at_start_up = any(map(is_start_up_symptom, symptoms))
     sometimes_works = "intermittent" in facts.remarks
@@ -86,12 +86,12 @@ def version_conflicts(facts: TextFacts, symptoms: Collection[str]) -> Iterator[E
         # Turing runs most of what was built for Volta.
         explains_start_up = failed_at_start_up and gpu.capability != _TURING
         if (_MISSING_KERNEL_SYMPTOMS & set(symptoms) or explains_start_up) and not sometimes_works:
-            yield Explanation(w.ARCH, "likely", (sentence,), step)
+            yield RuleResult(w.ARCH, "likely", (sentence,), step)
         yield Clue(sentence, {w.ARCH: 4.5})
     if old_driver := _old_driver(facts):
         sentence, step = old_driver
         if failed_at_start_up and not sometimes_works:
-            yield Explanation(w.DRIVER, "likely", (sentence,), step)
+            yield RuleResult(w.DRIVER, "likely", (sentence,), step)
         yield Clue(sentence, {w.DRIVER: 4.5})
     if wrong_cudnn := _cudnn_for_another_cuda(facts):
         if failed_at_start_up:
@@ -99,7 +99,7 @@ def version_conflicts(facts: TextFacts, symptoms: Collection[str]) -> Iterator[E
                 "Install the build of cuDNN for the CUDA version in use. "
                 "`stressgpu doctor` lists the cuDNN installations."
             )
-            yield Explanation(w.MISMATCH, "likely", (wrong_cudnn,), step)
+            yield RuleResult(w.MISMATCH, "likely", (wrong_cudnn,), step)
         yield Clue(wrong_cudnn, {w.MISMATCH: 4.5})
     versions = facts.versions
     if len(versions.cudnn_wheels) > 1:

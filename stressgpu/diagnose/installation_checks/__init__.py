@@ -6,7 +6,7 @@ from stressgpu.diagnose.installation_checks.architecture import architecture_pro
 from stressgpu.diagnose.installation_checks.device_nodes import driver_access_problem
 from stressgpu.diagnose.installation_checks.driver import driver_checks, driver_mismatch
 from stressgpu.diagnose.installation_checks.gpu_memory import describe_memory
-from stressgpu.diagnose.installation_checks.gpus import gpu_checks
+from stressgpu.diagnose.installation_checks.gpu_modes import gpu_checks
 from stressgpu.diagnose.installation_checks.kernel_log import kernel_log_checks
 from stressgpu.diagnose.installation_checks.libraries import library_checks
 from stressgpu.diagnose.installation_checks.loader import rival_libraries

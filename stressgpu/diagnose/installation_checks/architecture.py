@@ -1,7 +1,7 @@
 """Checks that the cuDNN under test supports a GPU's architecture."""
 
-from stressgpu.diagnose.installation_checks.helpers import cuda_name, numbers
-from stressgpu.diagnose.installation_checks.statuses import ok, unknown, warning
+from stressgpu.diagnose.installation_checks.check_constructors import ok, unknown, warning
+from stressgpu.diagnose.installation_checks.formatting import cuda_name, numbers
 from stressgpu.model.events import LibrariesMapped
 from stressgpu.model.machine import Gpu
 from stressgpu.model.report import Check

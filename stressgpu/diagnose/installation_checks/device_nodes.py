@@ -2,8 +2,8 @@
 
 import shlex
 
-from stressgpu.diagnose.installation_checks.helpers import listed
-from stressgpu.diagnose.installation_checks.statuses import ok, unknown, warning
+from stressgpu.diagnose.installation_checks.check_constructors import ok, unknown, warning
+from stressgpu.diagnose.installation_checks.formatting import listed
 from stressgpu.model.installation import Driver
 from stressgpu.model.report import Check
 

@@ -3,9 +3,9 @@
 import shlex
 from pathlib import PurePath
 
+from stressgpu.diagnose.installation_checks.check_constructors import note, ok, unknown, warning
 from stressgpu.diagnose.installation_checks.device_nodes import IF_IN_A_CONTAINER, device_nodes_check
-from stressgpu.diagnose.installation_checks.helpers import cuda_name, numbers
-from stressgpu.diagnose.installation_checks.statuses import note, ok, unknown, warning
+from stressgpu.diagnose.installation_checks.formatting import cuda_name, numbers
 from stressgpu.model.events import LibrariesMapped
 from stressgpu.model.installation import Driver
 from stressgpu.model.report import Check

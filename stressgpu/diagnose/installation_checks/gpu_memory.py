@@ -1,7 +1,7 @@
 """Checks how much of a GPU's memory is free, and which processes use the rest."""
 
-from stressgpu.diagnose.installation_checks.helpers import listed, size
-from stressgpu.diagnose.installation_checks.statuses import note, ok, unknown, warning
+from stressgpu.diagnose.installation_checks.check_constructors import note, ok, unknown, warning
+from stressgpu.diagnose.installation_checks.formatting import listed, size
 from stressgpu.model.installation import GpuState, MemoryUser
 from stressgpu.model.machine import Gpu
 from stressgpu.model.report import Check

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stressgpu.diagnose.installation_checks.statuses import note, ok, unknown, warning
+from stressgpu.diagnose.installation_checks.check_constructors import note, ok, unknown, warning
 from stressgpu.diagnose.telemetry_problems import LOOK_UP_XID
 from stressgpu.diagnose.xids import subject_of
 from stressgpu.model.installation import Installation, KernelMessage

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from stressgpu.diagnose.installation_checks.helpers import listed
+from stressgpu.diagnose.installation_checks.check_constructors import ok, unknown, warning
+from stressgpu.diagnose.installation_checks.formatting import listed
 from stressgpu.diagnose.installation_checks.loader import describe_library, loader_check
-from stressgpu.diagnose.installation_checks.statuses import ok, unknown, warning
 from stressgpu.model.events import LibrariesMapped
 from stressgpu.model.installation import Installation, LibraryFile, WheelConflict
 from stressgpu.model.report import Check

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from stressgpu.diagnose.installation_checks.helpers import listed, numbers
-from stressgpu.diagnose.installation_checks.statuses import note, ok, unknown, warning
+from stressgpu.diagnose.installation_checks.check_constructors import note, ok, unknown, warning
+from stressgpu.diagnose.installation_checks.formatting import listed, numbers
 from stressgpu.model.events import LibrariesMapped
 from stressgpu.model.installation import Installation, LibraryFile
 from stressgpu.model.report import Check

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Mapping
 
-from stressgpu.diagnose.installation_checks.helpers import size
-from stressgpu.diagnose.installation_checks.statuses import note, ok, unknown, warning
+from stressgpu.diagnose.installation_checks.check_constructors import note, ok, unknown, warning
+from stressgpu.diagnose.installation_checks.formatting import size
 from stressgpu.model.installation import JitCache
 from stressgpu.model.machine import MIB
 from stressgpu.model.report import Check

@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.experiment_results import ExperimentResult, InvestigationResults
-from stressgpu.diagnose.explanation import Explanation, hardware
 from stressgpu.diagnose.installation_checks import HIDING_KERNELS
+from stressgpu.diagnose.rule_result import RuleResult, hardware
 from stressgpu.diagnose.rules.experiment_facts import ExperimentFacts
 from stressgpu.diagnose.rules.installation import RESTART_THE_DRIVER, is_start_up
 from stressgpu.model.experiments import SETUP_CHANGES
 
-_Rule = Callable[[], Explanation | None]
+_Rule = Callable[[], RuleResult | None]
 
 _REPORT_TO_NVIDIA = (
     "Send this run's report.md and bundle.zip to NVIDIA, at https://developer.nvidia.com/nvidia_bug/add."
@@ -34,14 +34,14 @@ class ExperimentRules:
         self,
         investigation: InvestigationResults,
         evidence: Evidence,
-        suspected: Explanation | None,
+        suspected: RuleResult | None,
         faulty: Collection[str | None],
     ) -> None:
         self._investigation, self._fault, self._evidence = investigation, investigation.fault, evidence
         self._suspected, self._faulty = suspected, faulty
         self._facts = ExperimentFacts(investigation, evidence)
 
-    def conclude(self) -> Explanation | None:
+    def conclude(self) -> RuleResult | None:
         """Returns the explanation from the first rule that has its evidence, or None."""
         return next(filter(None, (rule() for rule in self._rules())), None)
 
@@ -60,7 +60,7 @@ class ExperimentRules:
             return [*first, self._stuck_driver, self._cudnn_bug]
         return [*first, self._faulty_link, self._unstable_power, self._faulty_gpu, self._cudnn_bug]
 
-    def _faulty_cpu(self) -> Explanation | None:
+    def _faulty_cpu(self) -> RuleResult | None:
         """Diagnoses the CPU (`host-fault`).
 
         Requires one of these, because a bug in a numerical library would fail every time and on every core:
@@ -75,7 +75,7 @@ class ExperimentRules:
             return hardware("host-fault", False, sentence, *facts.sentences())
         return None
 
-    def _faulty_setup(self) -> Explanation | None:
+    def _faulty_setup(self) -> RuleResult | None:
         """Diagnoses the loader path, the JIT cache or an environment variable (certain).
 
         Requires both of these:
@@ -90,7 +90,7 @@ class ExperimentRules:
         cause, step = self._setup_cause_and_step(fixes[0])
         installation_evidence = suspected.evidence if suspected and suspected.cause == cause else ()
         sentences = installation_evidence + facts.sentences(fixes)
-        return Explanation(cause, "certain", sentences, step, fixes[0].first.setup)
+        return RuleResult(cause, "certain", sentences, step, fixes[0].first.setup)
 
     def _setup_cause_and_step(self, fix: ExperimentResult) -> tuple[str, str]:
         """Returns the cause and the next step for a change of setup that made the work pass."""
@@ -109,7 +109,7 @@ class ExperimentRules:
         cause = "arch-unsupported" if variable in HIDING_KERNELS else "application-bug"
         return cause, f"Run `unset {variable}`."
 
-    def _suspected_installation_problem(self) -> Explanation | None:
+    def _suspected_installation_problem(self) -> RuleResult | None:
         """Keeps the cause that the installation rules found, with its confidence.
 
         Requires only that they found one. Adds the baseline, and the experiments that could not be completed.
@@ -120,7 +120,7 @@ class ExperimentRules:
         sentences = self._suspected.evidence + self._facts.sentences(not_completed)
         return replace(self._suspected, evidence=sentences)
 
-    def _stuck_driver(self) -> Explanation | None:
+    def _stuck_driver(self) -> RuleResult | None:
         """Diagnoses a driver that can no longer start any work (`driver-state`, likely).
 
         Requires all of these:
@@ -138,9 +138,9 @@ class ExperimentRules:
             "No work can start on any GPU, although the driver still reports the GPUs' readings.",
             *facts.sentences(other_gpu_failed, facts.failed("no-cudnn"), healthy_host),
         )
-        return Explanation("driver-state", "likely", sentences, RESTART_THE_DRIVER)
+        return RuleResult("driver-state", "likely", sentences, RESTART_THE_DRIVER)
 
-    def _faulty_link(self) -> Explanation | None:
+    def _faulty_link(self) -> RuleResult | None:
         """Diagnoses the GPU's PCIe or NVLink connection (`pcie`).
 
         Requires all of these:
@@ -168,7 +168,7 @@ class ExperimentRules:
         counted = (f"The PCIe link replayed (resent) {replays:,} packets after errors.",) if replays else ()
         return hardware("pcie", certain, *counted, *facts.sentences(other_gpu_passed, healthy_ends))
 
-    def _unstable_power(self) -> Explanation | None:
+    def _unstable_power(self) -> RuleResult | None:
         """Diagnoses the power supply (`power`): certain for a wrong result, and otherwise likely.
 
         Requires both of these:
@@ -182,7 +182,7 @@ class ExperimentRules:
         certain = self._fault.mismatch is not None
         return hardware("power", certain, *facts.sentences(easier_load_passed, facts.failed("no-cudnn")))
 
-    def _faulty_gpu(self) -> Explanation | None:
+    def _faulty_gpu(self) -> RuleResult | None:
         """Diagnoses the GPU itself. `_gpu_cause` chooses the cause.
 
         Requires all of these:
@@ -231,7 +231,7 @@ class ExperimentRules:
             return "power"
         return "gpu-memory-fault" if fault.component == "memory" else "gpu-compute-fault"
 
-    def _cudnn_bug(self) -> Explanation | None:
+    def _cudnn_bug(self) -> RuleResult | None:
         """Diagnoses cuDNN (`cudnn-bug`).
 
         Requires all of these:
@@ -285,6 +285,6 @@ class ExperimentRules:
             command = f"stressgpu burn --cudnn {shlex.quote(path)}"
             step = f"Use the cuDNN that passed. Test it first with `{command}`."
         certain = bool(other_version_passed) + bool(other_gpu_failed) + same_values >= 2
-        return Explanation(
+        return RuleResult(
             "cudnn-bug", "certain" if certain else "likely", sentences, f"{step} {_REPORT_TO_NVIDIA}"
         )

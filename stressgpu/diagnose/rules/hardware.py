@@ -6,7 +6,7 @@ These are errors that the GPU itself reports, and wrong results in tests that us
 from dataclasses import replace
 
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.explanation import Explanation, hardware
+from stressgpu.diagnose.rule_result import RuleResult, hardware
 from stressgpu.diagnose.telemetry import GpuTelemetry
 from stressgpu.diagnose.xids import HARDWARE_XIDS, NVLINK_PEER_XIDS
 from stressgpu.model.faults import Fault, Mismatch
@@ -33,7 +33,7 @@ _MAX_DECAYED_BITS_PER_WORD = 2
 _MAX_DECAYED_WORDS = 256  # the bit histogram covers no more words than this
 
 
-def telemetry_cause(topic: str | None, telemetry: GpuTelemetry | None = None) -> Explanation | None:
+def telemetry_cause(topic: str | None, telemetry: GpuTelemetry | None = None) -> RuleResult | None:
     """Returns the cause that an error reported by a GPU or its driver shows, if any."""
     peak = telemetry.summary().peak_celsius if telemetry else None
     heat = () if peak is None else (f"The GPU reached {peak} C.",)
@@ -65,7 +65,7 @@ def _is_the_same_on_every_gpu(fault: Fault, evidence: Evidence) -> bool:
     return len(affected) > 1 and affected >= set(evidence.telemetry)
 
 
-def hardware_cause(fault: Fault, evidence: Evidence) -> Explanation | None:
+def hardware_cause(fault: Fault, evidence: Evidence) -> RuleResult | None:
     """Returns the hardware cause that the fault shows without experiments, if any."""
     wrong = fault.mismatch
     if wrong is None:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stressgpu.diagnose import installation_checks
-from stressgpu.diagnose.explanation import Explanation
-from stressgpu.diagnose.installation_checks.helpers import size
+from stressgpu.diagnose.installation_checks.formatting import size
+from stressgpu.diagnose.rule_result import RuleResult
 from stressgpu.diagnose.xids import HARDWARE_XIDS
 from stressgpu.model.causes import Confidence
 from stressgpu.model.events import LibrariesMapped
@@ -80,8 +80,8 @@ def _matches(fault: Fault, pattern: re.Pattern[str] | str) -> bool:
     return fault.kind != "mismatch" and bool(re.search(pattern, f"{fault.status} {fault.detail}"))
 
 
-def _from_check(check: Check, cause: str, confidence: Confidence) -> Explanation:
-    return Explanation(cause, confidence, (check.message,), check.next_step)
+def _from_check(check: Check, cause: str, confidence: Confidence) -> RuleResult:
+    return RuleResult(cause, confidence, (check.message,), check.next_step)
 
 
 def describe_free_memory(free_bytes: int) -> str:
@@ -107,19 +107,19 @@ def is_broken_installation(fault: Fault) -> bool:
     return _matches(fault, _WRONG_VERSION) or _matches(fault, _NOT_FOUND)
 
 
-def _driver_mismatch(fault: Fault, known: Circumstances) -> Explanation | None:
+def _driver_mismatch(fault: Fault, known: Circumstances) -> RuleResult | None:
     check = installation_checks.driver_mismatch(known.installation.driver, known.mapped)
     if check and (_matches(fault, _OLD_DRIVER) or (is_start_up(fault) and not known.has_worked)):
         return _from_check(check, "driver-mismatch", "certain")
     if _matches(fault, _OLD_DRIVER):
         step = "Reboot to complete a driver upgrade. If the error continues, install the latest driver."
-        return Explanation(
+        return RuleResult(
             "driver-mismatch", "likely", ("This error means that the driver has the wrong version.",), step
         )
     return None
 
 
-def _libraries(fault: Fault, known: Circumstances) -> Explanation | None:
+def _libraries(fault: Fault, known: Circumstances) -> RuleResult | None:
     wrong_version = _matches(fault, _WRONG_VERSION)
     if not (is_broken_installation(fault) or fault.call == LIBRARY_LOAD_CALL):
         return None
@@ -127,15 +127,15 @@ def _libraries(fault: Fault, known: Circumstances) -> Explanation | None:
     if check and check.status == "warning":
         return _from_check(check, "library-mismatch", "certain" if wrong_version else "likely")
     if wrong_version:
-        return Explanation(
+        return RuleResult(
             "library-mismatch", "certain", ("cuDNN's sub-libraries have different versions.",), _REINSTALL
         )
-    return Explanation(
+    return RuleResult(
         "library-missing", "certain", ("cuDNN or one of its sub-libraries cannot be loaded.",), _REINSTALL
     )
 
 
-def _memory(fault: Fault, known: Circumstances) -> Explanation | None:
+def _memory(fault: Fault, known: Circumstances) -> RuleResult | None:
     gpu, state = known.gpu, known.state
     # cuDNN can report a failed allocation as INTERNAL_ERROR, without mentioning memory.
     mentions_memory = _matches(fault, _ALLOCATION)
@@ -158,10 +158,10 @@ def _memory(fault: Fault, known: Circumstances) -> Explanation | None:
         f"Stop the programs that use the GPU's memory, or wait for them. `nvidia-smi -i {gpu.index}` lists "
         "them, and `sudo fuser -v /dev/nvidia*` finds those that nvidia-smi does not show."
     )
-    return Explanation("gpu-memory-exhausted", "certain" if was_full else "likely", tuple(evidence), step)
+    return RuleResult("gpu-memory-exhausted", "certain" if was_full else "likely", tuple(evidence), step)
 
 
-def _architecture(fault: Fault, known: Circumstances) -> Explanation | None:
+def _architecture(fault: Fault, known: Circumstances) -> RuleResult | None:
     mentions_kernel = _matches(fault, _NO_KERNEL)
     # Without kernels, cuBLAS cannot start. cuDNN's RNN calls report that as a failed host allocation.
     no_cublas = _matches(fault, _CUBLAS_CANNOT_START) and is_start_up(fault) and not _memory(fault, known)
@@ -173,7 +173,7 @@ def _architecture(fault: Fault, known: Circumstances) -> Explanation | None:
         name for name in installation_checks.HIDING_KERNELS if name in harmful and name not in unset
     ):
         sentence = f"{name}=1 is set, which {harmful[name]}."
-        return Explanation(
+        return RuleResult(
             "arch-unsupported",
             "certain" if mentions_kernel else "likely",
             (sentence,),
@@ -187,11 +187,11 @@ def _architecture(fault: Fault, known: Circumstances) -> Explanation | None:
         return _from_check(check, "arch-unsupported", "certain")
     if mentions_kernel:
         step = "Install a version of cuDNN that supports this GPU. NVIDIA's support matrix lists them."
-        return Explanation("arch-unsupported", "likely", (NO_KERNEL_FOR_GPU,), step)
+        return RuleResult("arch-unsupported", "likely", (NO_KERNEL_FOR_GPU,), step)
     return None
 
 
-def _driver_state(fault: Fault, known: Circumstances) -> Explanation | None:
+def _driver_state(fault: Fault, known: Circumstances) -> RuleResult | None:
     driver = known.installation.driver
     logged = known.installation.kernel_log or ()
     gpu_may_be_faulty = any(
@@ -203,25 +203,25 @@ def _driver_state(fault: Fault, known: Circumstances) -> Explanation | None:
         return _from_check(check, "driver-state", "certain")
     if _matches(fault, "SYSTEM_NOT_READY|SystemNotReady"):
         step = "Run `sudo systemctl start nvidia-fabricmanager`. Its version must match the driver's."
-        return Explanation(
+        return RuleResult(
             "driver-state", "likely", ("A service that the driver needs is not running.",), step
         )
     if driver.slept and _matches(fault, _NO_CONTEXT):
         sentence = "The machine was suspended after it booted, which is a known cause of this CUDA error."
-        return Explanation("driver-state", "likely", (sentence,), RESTART_THE_DRIVER)
+        return RuleResult("driver-state", "likely", (sentence,), RESTART_THE_DRIVER)
     return None
 
 
-def _leak(fault: Fault, known: Circumstances) -> Explanation | None:
+def _leak(fault: Fault, known: Circumstances) -> RuleResult | None:
     if fault.topic != "leak":
         return None
     if fault.workload == "relaunch":
         sentence = "The processes had ended, so the driver should have freed their memory."
-        return Explanation(
+        return RuleResult(
             "driver-state", "likely", (sentence,), "Reboot. If the leak continues, upgrade the driver."
         )
     sentence = "All handles and descriptors were destroyed, so cuDNN should have freed the memory."
-    return Explanation(
+    return RuleResult(
         "cudnn-bug",
         "likely",
         (sentence,),
@@ -229,34 +229,34 @@ def _leak(fault: Fault, known: Circumstances) -> Explanation | None:
     )
 
 
-def _user_program(fault: Fault, known: Circumstances) -> Explanation | None:
+def _user_program(fault: Fault, known: Circumstances) -> RuleResult | None:
     if (program := known.program) is None:
         return None
     if _matches(fault, _ALLOCATION) and not _matches(fault, "HOST_ALLOCATION"):
         step = "Use a smaller batch, or stop the other programs that `nvidia-smi` lists."
-        return Explanation("gpu-memory-exhausted", "likely", (ALLOCATION_FAILED,), step)
+        return RuleResult("gpu-memory-exhausted", "likely", (ALLOCATION_FAILED,), step)
     if _matches(fault, "cudaErrorAssert"):
-        return Explanation("application-bug", "likely", (ASSERTION_FAILED,), TRY_THE_CPU)
+        return RuleResult("application-bug", "likely", (ASSERTION_FAILED,), TRY_THE_CPU)
     if _matches(fault, "LaunchTimeout"):
         sentence = "A display's watchdog stops any kernel that runs for more than a few seconds."
         step = (
             "Use a GPU with no display, or a smaller batch. If short kernels time out too, the GPU may be "
             "faulty: run `stressgpu burn`."
         )
-        return Explanation("watchdog-timeout", "likely", (sentence,), step)
+        return RuleResult("watchdog-timeout", "likely", (sentence,), step)
     if program.forks and _matches(fault, "InitializationError"):
-        return Explanation("fork-after-init", "likely", (FORKED_AFTER_INIT,), START_BY_SPAWNING)
+        return RuleResult("fork-after-init", "likely", (FORKED_AFTER_INIT,), START_BY_SPAWNING)
     if program.largest_tensor >= 2**31 and _matches(fault, _OVERFLOW):
         sentence = describe_large_tensor(program.largest_tensor)
-        return Explanation("tensor-too-large", "likely", (sentence,), SPLIT_THE_TENSOR)
+        return RuleResult("tensor-too-large", "likely", (sentence,), SPLIT_THE_TENSOR)
     return None
 
 
-_RULES: tuple[Callable[[Fault, Circumstances], Explanation | None], ...] = (
+_RULES: tuple[Callable[[Fault, Circumstances], RuleResult | None], ...] = (
     _libraries, _driver_mismatch, _architecture, _memory, _driver_state, _leak, _user_program,
 )  # fmt: skip
 
 
-def installation_cause(fault: Fault, known: Circumstances) -> Explanation | None:
+def installation_cause(fault: Fault, known: Circumstances) -> RuleResult | None:
     """Returns the cause from the first rule that matches the fault, if any."""
     return next(filter(None, (rule(fault, known) for rule in _RULES)), None)

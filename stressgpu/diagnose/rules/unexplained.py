@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.experiment_results import InvestigationResults
-from stressgpu.diagnose.explanation import Explanation
+from stressgpu.diagnose.rule_result import RuleResult
 from stressgpu.diagnose.rules.installation import RESTART_THE_DRIVER, is_start_up
 from stressgpu.diagnose.suggested_commands import as_typed, repeated_options, workloads_option
 from stressgpu.model.faults import Fault
@@ -76,13 +76,13 @@ def unexplained(
     investigations: Sequence[InvestigationResults],
     evidence: Evidence,
     host_is_broken: bool,
-) -> Explanation:
+) -> RuleResult:
     """Returns the explanation for faults whose cause is not known."""
     if host_is_broken:
         sentence = (
             "The host's CPU or RAM is faulty. That could cause this fault, and makes experiments unreliable."
         )
-        return Explanation("unexplained", "possible", (sentence,), "Fix the host, and run the burn again.")
+        return RuleResult("unexplained", "possible", (sentence,), "Fix the host, and run the burn again.")
     sentences: list[str] = []
     for investigation in investigations:
         # If the fault did not occur again, one sentence replaces all the experiments that were not run.
@@ -95,4 +95,4 @@ def unexplained(
         if not investigation.came_back:
             sentences.append("The fault did not occur again, so no experiment could show what fixes it.")
     distinct = tuple(dict.fromkeys(sentences)) or ("No experiment was run on this fault.",)
-    return Explanation("unexplained", "possible", distinct, _next_step(faults, investigations, evidence))
+    return RuleResult("unexplained", "possible", distinct, _next_step(faults, investigations, evidence))

@@ -2,7 +2,7 @@
 
 import re
 
-from stressgpu.explainer.reading.text_search import SearchableText
+from stressgpu.explainer.reading.find_statements import SearchableText
 from stressgpu.model.machine import GIB, MIB
 from stressgpu.model.text_facts import MemoryReading, NamedGpu
 

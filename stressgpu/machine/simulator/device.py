@@ -17,11 +17,11 @@ from stressgpu.machine.buffers import (
 )
 from stressgpu.machine.errors import CallFailedError
 from stressgpu.machine.protocols import Device, ExecutionPlan, LibraryWork, Numerics
-from stressgpu.machine.simulation import PLAIN_ENGINE, TENSOR_CORE_ENGINE, Simulation
+from stressgpu.machine.simulation_spec import PLAIN_ENGINE, TENSOR_CORE_ENGINE, Simulation
 from stressgpu.machine.simulator.api_log import log_call
 from stressgpu.machine.simulator.fault_hooks import Healthy, Launch
 from stressgpu.machine.simulator.gpu_memory import GpuMemory
-from stressgpu.machine.simulator.stopwatch import SimulatedStopwatch
+from stressgpu.machine.simulator.simulated_timings import SimulatedStopwatch
 from stressgpu.model.bench import Clock, Laps
 from stressgpu.model.cases import Engine, Unit
 from stressgpu.model.dtypes import FORMATS

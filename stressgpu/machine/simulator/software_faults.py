@@ -5,7 +5,7 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from stressgpu.machine.errors import CallFailedError
-from stressgpu.machine.simulation import TENSOR_CORE_ENGINE
+from stressgpu.machine.simulation_spec import TENSOR_CORE_ENGINE
 from stressgpu.machine.simulator.fault_hooks import MEMORY_BYTES, OTHER_CUDNN, OUR_CUDNN, Healthy, Launch
 from stressgpu.machine.simulator.statuses import execution_failed, internal_error
 from stressgpu.model.cases import ConvCase, TensorCase

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stressgpu.machine.errors import CallFailedError
 from stressgpu.machine.protocols import ExecutionPlan, Numerics
-from stressgpu.machine.simulation import PLAIN_ENGINE, TENSOR_CORE_ENGINE, Simulation
+from stressgpu.machine.simulation_spec import PLAIN_ENGINE, TENSOR_CORE_ENGINE, Simulation
 from stressgpu.model.cases import AnyConv, ConvBackwardFilter, ConvForward, Engine
 from stressgpu.model.experiments import Change
 from stressgpu.model.repro import Reproducer
@@ -15,7 +15,7 @@ from stressgpu.ops.contraction_operation import ContractionOperation
 from stressgpu.ops.conv import from_log, reference, sizes, template_values, validation
 from stressgpu.ops.logged_call import LoggedCall
 from stressgpu.ops.operation import TextMention, Variation
-from stressgpu.ops.sizes import Size
+from stressgpu.ops.size_reduction import Size
 from stressgpu.reference.contraction import Contraction
 
 if TYPE_CHECKING:

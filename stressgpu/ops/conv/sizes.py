@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from stressgpu.model.cases import AnyConv
-from stressgpu.ops.sizes import Size, half
+from stressgpu.ops.size_reduction import Size, half
 
 
 def halved(case: AnyConv) -> AnyConv | None:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stressgpu.machine.protocols import Device, ExecutionPlan, Numerics
-from stressgpu.machine.simulation import Simulation
+from stressgpu.machine.simulation_spec import Simulation
 from stressgpu.model.cases import DropoutCase
 from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.machine import Gpu
@@ -18,7 +18,7 @@ from stressgpu.model.seeds import derive
 from stressgpu.ops.dropout.oracle import DropoutOracle, scaling_error
 from stressgpu.ops.library_operation import OUTPUT_COPIES, LibraryOperation
 from stressgpu.ops.logged_call import LoggedCall
-from stressgpu.ops.sizes import Size
+from stressgpu.ops.size_reduction import Size
 from stressgpu.ops.validation import bad_rate, integer_type, out_of_range
 from stressgpu.reference.bit_patterns import Array
 from stressgpu.verify.oracle import Oracle

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from stressgpu.machine.protocols import ExecutionPlan, Numerics
-from stressgpu.machine.simulation import Simulation
+from stressgpu.machine.simulation_spec import Simulation
 from stressgpu.model.cases import GemmCase
 from stressgpu.ops.contraction_operation import ContractionOperation
-from stressgpu.ops.sizes import half
+from stressgpu.ops.size_reduction import half
 from stressgpu.ops.validation import out_of_range
 from stressgpu.reference.contraction import Contraction
 

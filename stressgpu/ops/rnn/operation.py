@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stressgpu.machine.protocols import Device, ExecutionPlan, Numerics
-from stressgpu.machine.simulation import Simulation
+from stressgpu.machine.simulation_spec import Simulation
 from stressgpu.model.cases import RnnCase
 from stressgpu.model.machine import Gpu
 from stressgpu.model.repro import Reproducer
@@ -16,7 +16,7 @@ from stressgpu.ops.logged_call import LoggedCall
 from stressgpu.ops.operation import TextMention
 from stressgpu.ops.rnn import from_log, reference, template_values, validation
 from stressgpu.ops.rnn.oracle import RnnOracle
-from stressgpu.ops.sizes import Size, half
+from stressgpu.ops.size_reduction import Size, half
 from stressgpu.reference.bit_patterns import Array
 from stressgpu.verify.oracle import Oracle
 

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import msgspec
 
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.events import Event, TelemetrySample, WorkDone
 from stressgpu.model.report import Report
 from stressgpu.model.run_origin import Origin
 from stressgpu.readers.journal import JOURNAL
 from stressgpu.report.bundle.event_masking import EventMasker, texts_in
 from stressgpu.report.bundle.journal_downsampling import downsampled, downsampling_levels
-from stressgpu.report.bundle.logs import HEADING, KERNEL_LOG, NVIDIA_SMI, excerpt
+from stressgpu.report.bundle.log_selection import HEADING, KERNEL_LOG, NVIDIA_SMI, excerpt
 from stressgpu.report.bundle.text_masking import Names
 from stressgpu.report.files import render
 

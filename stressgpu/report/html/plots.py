@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from stressgpu.diagnose.activity_over_time import Mark, Quantity, Timeline, Track
 from stressgpu.diagnose.time_series import Bucket
-from stressgpu.diagnose.timeline import Mark, Quantity, Timeline, Track
 from stressgpu.model.report import GpuReport, Report
 from stressgpu.model.trials import DOCTOR, TRIAGE
 from stressgpu.report import wording

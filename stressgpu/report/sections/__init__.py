@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from stressgpu.diagnose.timeline import Timeline
+from stressgpu.diagnose.activity_over_time import Timeline
 from stressgpu.model.report import Report
 from stressgpu.report import wording
 from stressgpu.report.document import Document
 from stressgpu.report.sections import (
     bench_timings,
-    bug_report,
     coverage,
     environment,
     experiments,
@@ -22,6 +21,7 @@ from stressgpu.report.sections import (
     repro_tries,
     reproduction_steps,
     time_plots,
+    where_to_send,
 )
 
 
@@ -59,8 +59,8 @@ def build_document(report: Report, timeline: Timeline, folder: Path = Path()) ->
             coverage.section(report),
             environment.section(report),
         ]
-    sections.append(bug_report.section(report))
-    top = headline.build(report, [*bug_report.headline_blocks(report), *notices.headline_blocks(report)])
+    sections.append(where_to_send.section(report))
+    top = headline.build(report, [*where_to_send.headline_blocks(report), *notices.headline_blocks(report)])
     return Document(
         # Overwrite protection and `explain` recognise our own files by the start of this title.
         title=f"stressgpu {report.command}: {top.result}",

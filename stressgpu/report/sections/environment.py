@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from stressgpu.diagnose.installation_checks.helpers import cuda_name
+from stressgpu.diagnose.installation_checks.formatting import cuda_name
 from stressgpu.model.report import GpuReport, Report
 from stressgpu.report import wording
 from stressgpu.report.document import (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from stressgpu.diagnose.timeline import Timeline
+from stressgpu.diagnose.activity_over_time import Timeline
 from stressgpu.model.experiments import PART_TESTS, Change
 from stressgpu.model.report import Experiment, Report
 from stressgpu.report import wording

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from stressgpu.diagnose.timeline import in_brief
+from stressgpu.diagnose.activity_over_time import in_brief
 from stressgpu.model.faults import Fault
 from stressgpu.model.report import Report
 from stressgpu.report import wording

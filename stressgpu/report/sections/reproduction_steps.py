@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
+from stressgpu.diagnose.activity_over_time import in_brief
 from stressgpu.diagnose.suggested_commands import option, without_out
-from stressgpu.diagnose.timeline import in_brief
 from stressgpu.model.cases import ListedCase
 from stressgpu.model.faults import Fault
 from stressgpu.model.report import Report

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from stressgpu.diagnose.timeline import Quantity, Timeline
+from stressgpu.diagnose.activity_over_time import Quantity, Timeline
 from stressgpu.model.report import Report
 from stressgpu.report.document import Detail, Paragraph, Section, TimePlots
 

@@ -5,8 +5,8 @@ import json
 import msgspec
 import pytest
 
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.cases import ListedCase
 from stressgpu.model.events import Event
 from stressgpu.model.report import Report

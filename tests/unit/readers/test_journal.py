@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from stressgpu.diagnose.verdict import build_report
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.model import events
 from stressgpu.model.errors import UsageError
 from stressgpu.readers.journal import has_ended, read_events

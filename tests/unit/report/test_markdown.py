@@ -12,7 +12,7 @@ from stressgpu.model.experiments import Change
 from stressgpu.model.report import Experiment, Finding
 from stressgpu.model.trials import Conditions
 from stressgpu.report import markdown as markdown_renderer
-from stressgpu.report.sections import bug_report, build_document, experiments
+from stressgpu.report.sections import build_document, experiments, where_to_send
 from stressgpu.report.sections.reproduction_steps import repro_command, rerun_command
 from tests.support.event_builders import card, report_of
 from tests.support.sample_reports import STORED, built, crash, every_command, lines_of, viewed
@@ -42,7 +42,7 @@ def test_a_library_bug_has_all_that_nvidia_asks_for():
     for title, parts in {
         "Findings": [report.findings[1].evidence[1], report.findings[1].evidence[-1], "9.10.2"],
         "Where to send this report": [
-            bug_report.NVIDIA_BUG_FORM,
+            where_to_send.NVIDIA_BUG_FORM,
             "stressgpu report RUN --bundle --nvidia-bug-report",
             "private",
         ],
@@ -80,10 +80,10 @@ def test_the_report_goes_to_whoever_can_fix_the_fault(cause, confidence, recipie
         cause=cause, side=SIDES[cause], confidence=confidence, gpu=None, evidence=[], next_step=""
     )
     report = replace(built()[0], findings=[finding])
-    [destination] = bug_report.advice(report)
+    [destination] = where_to_send.advice(report)
     assert recipient in destination
-    assert bool(bug_report.recipients(report)) == ("file a report" not in recipient)
-    assert bug_report.recipients(replace(report, command="explain")) == []
+    assert bool(where_to_send.recipients(report)) == ("file a report" not in recipient)
+    assert where_to_send.recipients(replace(report, command="explain")) == []
 
 
 @pytest.mark.parametrize("change", Change.__args__)

@@ -5,7 +5,7 @@ import pytest
 from stressgpu.commands.burn import WORKLOAD_NAMES
 from stressgpu.model.commands import COMMANDS
 from stressgpu.model.run_origin import Origin
-from stressgpu.report.bundle.logs import without_processes
+from stressgpu.report.bundle.log_selection import without_processes
 from stressgpu.report.bundle.text_masking import Names
 from tests.support.paths import SAMPLES
 

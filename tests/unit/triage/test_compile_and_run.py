@@ -165,7 +165,9 @@ def test_no_process_is_left_behind(ending, program, tmp_path, monkeypatch):
     record = tmp_path / "child"
     program(f"sleep 60 & echo $! > {record}.new; mv {record}.new {record}; wait")
     if ending == "time":
-        monkeypatch.setattr("stressgpu.run.clock.AwakeClock.__call__", lambda _: 1000 * record.exists())
+        monkeypatch.setattr(
+            "stressgpu.run.suspend_aware_clock.AwakeClock.__call__", lambda _: 1000 * record.exists()
+        )
         assert (
             asyncio.run(build_and_run(tmp_path)).detail
             == "the time limit was reached while the program was running"

@@ -8,8 +8,8 @@ from stressgpu.fleet.node_lists import fold
 from stressgpu.fleet.schedulers.protocols import DryRun, JobSpec
 from stressgpu.fleet.schedulers.slurm import client
 from stressgpu.fleet.schedulers.slurm.client import NodeInfo, SlurmError
-from stressgpu.fleet.schedulers.slurm.job_monitor import SlurmJobMonitor, Timeouts
 from stressgpu.fleet.schedulers.slurm.sbatch_command import SbatchCommand, check_sbatch_options
+from stressgpu.fleet.schedulers.slurm.submit_and_monitor import SlurmJobMonitor, Timeouts
 from stressgpu.model.errors import UsageError
 from stressgpu.model.fleet_jobs import Job
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stressgpu.machine.simulation import Simulation
+from stressgpu.machine.simulation_spec import Simulation
 from stressgpu.machine.simulator.fault_hooks import OTHER_CUDNN, Healthy
 from stressgpu.model.bench import Clock, Laps
 

@@ -9,7 +9,7 @@ from itertools import compress
 from operator import attrgetter
 from typing import Literal
 
-from stressgpu.diagnose.clock_events import ANY_HARDWARE_SLOWDOWN
+from stressgpu.diagnose.throttle_reasons import ANY_HARDWARE_SLOWDOWN
 from stressgpu.diagnose.time_series import Rate, Series
 from stressgpu.model import events
 from stressgpu.model.faults import Fault

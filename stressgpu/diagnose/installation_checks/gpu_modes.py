@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from stressgpu.diagnose.installation_checks.architecture import architecture_check
+from stressgpu.diagnose.installation_checks.check_constructors import note, ok, unknown, warning
 from stressgpu.diagnose.installation_checks.gpu_memory import memory_check
-from stressgpu.diagnose.installation_checks.statuses import note, ok, unknown, warning
 from stressgpu.model.events import LibrariesMapped
 from stressgpu.model.installation import GpuState
 from stressgpu.model.machine import Gpu

@@ -1,13 +1,13 @@
 """Decides whether the cause that experiments found for one fault also explains another, similar fault."""
 
 from stressgpu.diagnose.experiment_results import InvestigationResults
-from stressgpu.diagnose.explanation import Explanation
+from stressgpu.diagnose.rule_result import RuleResult
 from stressgpu.model.faults import Fault
 
 _ONE_STEADY_PROCESS = (False, False)  # as a `Fault.load_key`: the GPU is not shared, and the load is steady
 
 
-def covers(investigation: InvestigationResults, explanation: Explanation, fault: Fault) -> bool:
+def covers(investigation: InvestigationResults, explanation: RuleResult, fault: Fault) -> bool:
     """Returns whether the explanation that an investigation proved for its fault also explains `fault`."""
     investigated = investigation.fault
     same_setup = fault.conditions.setup == investigated.conditions.setup

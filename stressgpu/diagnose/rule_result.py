@@ -7,7 +7,7 @@ from stressgpu.model.trials import Setup
 
 
 @dataclass(frozen=True)
-class Explanation:
+class RuleResult:
     cause: str
     confidence: Confidence
     evidence: tuple[str, ...]
@@ -47,6 +47,6 @@ _HARDWARE_STEPS = {
 }  # fmt: skip
 
 
-def hardware(cause: str, certain: bool, *evidence: str) -> Explanation:
+def hardware(cause: str, certain: bool, *evidence: str) -> RuleResult:
     """Returns an explanation with the standard next step for that hardware cause."""
-    return Explanation(cause, "certain" if certain else "likely", evidence, _HARDWARE_STEPS[cause])
+    return RuleResult(cause, "certain" if certain else "likely", evidence, _HARDWARE_STEPS[cause])

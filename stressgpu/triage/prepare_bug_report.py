@@ -9,10 +9,10 @@ from pathlib import Path, PurePath
 
 from msgspec.structs import replace
 
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.findings import Diagnosis
 from stressgpu.diagnose.reproducer_plans import RUN_LENGTH_FACTOR
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.cases import CudnnCase
 from stressgpu.model.events import ReproducerMade, WarningIssued
 from stressgpu.model.faults import Fault

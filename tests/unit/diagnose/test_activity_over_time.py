@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stressgpu.diagnose.activity_over_time import MAX_MARKS, MAX_SPANS, CurrentState
 from stressgpu.diagnose.time_series import MAX_BUCKETS, Series
-from stressgpu.diagnose.timeline import MAX_MARKS, MAX_SPANS, CurrentState
 from stressgpu.model import events
 from stressgpu.model.faults import Fault
 from stressgpu.model.trials import Conditions

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from stressgpu.diagnose.workarounds import workarounds
+from stressgpu.diagnose.burn_workarounds import workarounds
 from stressgpu.model.events import LibrariesMapped
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import MIB

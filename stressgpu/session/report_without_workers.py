@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from stressgpu import __version__
+from stressgpu.diagnose.build_report import build_report
 from stressgpu.diagnose.evidence import Evidence
-from stressgpu.diagnose.verdict import build_report
 from stressgpu.model.events import FORMAT, Event, RunEnded, RunStarted
 from stressgpu.model.report import Report
 from stressgpu.report.files import write_files

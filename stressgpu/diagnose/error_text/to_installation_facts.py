@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.installation_checks import describe_memory
-from stressgpu.diagnose.installation_checks.helpers import numbers
+from stressgpu.diagnose.installation_checks.formatting import numbers
 from stressgpu.diagnose.rules.installation import Circumstances, UserProgram
 from stressgpu.model.events import LibrariesMapped
 from stressgpu.model.installation import Driver, GpuState, Installation

@@ -1,4 +1,4 @@
-#include "scope.hpp"
+#include "destroy_errors.hpp"
 
 #include <algorithm>
 
