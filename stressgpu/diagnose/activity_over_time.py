@@ -169,6 +169,7 @@ class Timeline:
         self.latest_workload: str | None = None  # the last one to start, on any GPU or the host
         # For each investigation's number: the GPU, and a short description of the fault.
         self.investigations: dict[int, tuple[str | None, str]] = {}
+        self.investigated_cases: dict[int, str] = {}  # labels, by investigation number
         self._started_at = 0.0
         self._tracks: dict[str | None, Track] = defaultdict(Track)
         self._fault_marks: dict[str, tuple[str | None, MarkKind, str]] = {}  # by fault identity
@@ -208,6 +209,8 @@ class Timeline:
                 self._tracks[fault.gpu].mark(time, kind, in_brief(fault))
             case events.InvestigationStarted(fault=fault):
                 self.investigations[event.inquiry] = fault.gpu, in_brief(fault)
+                if fault.case:
+                    self.investigated_cases[event.inquiry] = fault.case.label
             case events.FaultRepeated() if event.identity in self._fault_marks:
                 gpu, kind, what = self._fault_marks[event.identity]
                 self._tracks[gpu].mark(time, kind, what)

@@ -37,10 +37,11 @@ def _verdict_for(sides: Iterable[Side]) -> Verdict | None:
     return next((verdict for side, verdict in _VERDICTS_BY_SIDE.items() if side in present), None)
 
 
-def _describe_place(fault: Fault) -> str:
-    """Returns the workload and the case as the start of a sentence. Some cases have the workload's name."""
-    names = dict.fromkeys(filter(None, (fault.workload, fault.case.label if fault.case else None)))
-    return f"{'Workload' if fault.workload else 'Case'} {', case '.join(names)}: " if names else ""
+def _describe_place(faults: Sequence[Fault]) -> str:
+    """Returns the workloads and the case as the start of a sentence. Some cases have the workload's name."""
+    workloads = " and ".join(dict.fromkeys(fault.workload for fault in faults if fault.workload))
+    names = dict.fromkeys(filter(None, (workloads, faults[0].case.label if faults[0].case else None)))
+    return f"{'Workload' if workloads else 'Case'} {', case '.join(names)}: " if names else ""
 
 
 def _describe_faults(faults: Sequence[Fault]) -> list[str]:
@@ -48,11 +49,16 @@ def _describe_faults(faults: Sequence[Fault]) -> list[str]:
     kinds: dict[str, dict[str | None, Fault]] = {}
     for fault in faults:
         kinds.setdefault(replace(fault, gpu=None).error_and_place_key, {}).setdefault(fault.gpu, fault)
-    sentences = []
+    # Triage often sees exactly the same fault as the workload did.
+    identical: dict[tuple[str | None, str], list[Fault]] = {}
     for by_gpu in kinds.values():
-        first, count = next(iter(by_gpu.values())), sum(fault.count for fault in by_gpu.values())
+        first = next(iter(by_gpu.values()))
+        identical.setdefault((first.case and first.case.label, first.detail), []).extend(by_gpu.values())
+    sentences = []
+    for same in identical.values():
+        count = sum(fault.count for fault in same)
         times = f" Seen {count} times." if count > 1 else ""
-        sentences.append(_describe_place(first) + first.detail + times)
+        sentences.append(_describe_place(same) + same[0].detail + times)
     if (more := len(sentences) - _MAX_FAULTS_DESCRIBED) > 0:
         sentences[_MAX_FAULTS_DESCRIBED:] = [f"The report lists {more} more fault{'s' * (more > 1)}."]
     return sentences

@@ -92,6 +92,8 @@ def _investigations(report: Report, timeline: Timeline) -> Iterator[Subsection]:
                 _COLUMNS, [_row(each) for each in experiments if each.tries or each.change not in _UNCHANGED]
             )
         ]
+        if case := timeline.investigated_cases.get(number):
+            blocks.insert(0, Paragraph(case, "Case"))
         if causes := ruled_out(experiments):
             blocks.append(Paragraph(f"{wording.capital('; '.join(causes))}.", "Ruled out"))
         yield Subsection(wording.capital(with_gpu_label(report, uuid, fault)), blocks)

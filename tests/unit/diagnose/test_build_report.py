@@ -1,4 +1,4 @@
-"""From events to a verdict. Most of these hunt for a false pass."""
+"""From events to a verdict. Most of these look for a false pass."""
 
 from pathlib import Path
 
@@ -362,6 +362,19 @@ def test_what_is_left_to_a_display_does_not_count_against_a_small_card(display, 
     small = card(total_bytes=2 * GIB, process_bytes=GIB // 4, display=display)
     shares = [events.CoverageReached(gpu=small.uuid, what="total-memory", reached=int(0.8 * GIB), of=2 * GIB)]
     assert report_of(*shares, gpus=[small], planned=("memory",)).verdict == verdict
+
+
+def test_a_finding_states_an_identical_fault_of_two_workloads_once():
+    case = GemmCase(dtype="bf16", m=64, n=64, k=64)
+    faults = [
+        Fault(kind="crash", gpu="GPU-0", workload=workload, case=case, detail=detail)
+        for workload, detail in (("gemm", "It crashed."), ("triage", "It crashed."), ("pulse", "It exited."))
+    ]
+    (finding,) = report_of(*(events.FaultSeen(fault=fault) for fault in faults)).findings
+    assert [line for line in finding.evidence if line.startswith("Workload")] == [
+        f"Workload gemm and triage, case {case.label}: It crashed. Seen 2 times.",
+        f"Workload pulse, case {case.label}: It exited.",
+    ]
 
 
 def test_a_fault_that_names_a_part_leads_the_evidence():

@@ -58,7 +58,11 @@ def test_a_library_bug_has_all_that_nvidia_asks_for():
             "a case stops at its first fault",
             "often: 1 time in ",
         ],
-        "Experiments": ["wrong result in conv", "reproduced 6 6", "Ruled out: The JIT cache"],
+        "Experiments": [
+            "wrong result in conv Case: conv-forward",
+            "reproduced 6 6",
+            "Ruled out: The JIT cache",
+        ],
     }.items():
         assert [part for part in parts if part not in " ".join(texts[title].split())] == []
 
