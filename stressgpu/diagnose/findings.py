@@ -53,7 +53,8 @@ def _describe_faults(faults: Sequence[Fault]) -> list[str]:
     identical: dict[tuple[str | None, str], list[Fault]] = {}
     for by_gpu in kinds.values():
         first = next(iter(by_gpu.values()))
-        identical.setdefault((first.case and first.case.label, first.detail), []).extend(by_gpu.values())
+        label = first.case.label if first.case else None
+        identical.setdefault((label, first.detail), []).extend(by_gpu.values())
     sentences = []
     for same in identical.values():
         count = sum(fault.count for fault in same)

@@ -131,7 +131,7 @@ def test_the_operations_that_are_not_run_here_compile_cleanly(case, precompiled,
     ("name", "case", "seeds"),
     [("forward", FORWARD, [0]), ("graph", GRAPH, [0]), ("lstm", LSTM, [1]), ("dropout", DROPOUT, [0, 1])],
 )
-def test_a_right_library_passes_and_gets_the_products_own_calls(name, case, seeds, stub, request):
+def test_a_right_library_passes_and_gets_the_same_calls_as_stressgpu(name, case, seeds, stub, request):
     program = request.getfixturevalue(name)
     ran = program.run()
     assert (ran.code, ran.outcome[:10]) == (0, "NO FAULT: ")
@@ -213,7 +213,7 @@ def test_a_program_starts_cuda_by_creating_a_handle(lstm, forward):
     assert (first_call(lstm), first_call(forward)) == ("call cudnnCreate", "call cudaSetDevice")
 
 
-def test_dense_inputs_are_those_of_the_product(dropout):
+def test_dense_inputs_are_those_of_stressgpu(dropout):
     x = pattern_values(DensePattern(derive(derive(DROPOUT.seed, 0), "x")), "fp16", np.arange(4))
     said = [dropout.run("wrong", element=index, error=8).outcome for index in range(4)]
     assert [float(re.search(r"should be (\S+)", line)[1]) for line in said] == list(2 * x)

@@ -269,12 +269,12 @@ def test_a_provoked_fault_does_not_hide_the_same_one_unprovoked():
 
 
 @pytest.mark.parametrize(("caught", "exit_code"), [(True, 0), (False, 1)])
-def test_a_missed_plant_is_our_own_bug(caught, exit_code):
+def test_a_missed_injected_fault_is_our_own_bug(caught, exit_code):
     report = report_of(events.InjectedFaultChecked(gpu="GPU-0", plant="nan", caught=caught, detail=""))
     assert (report.verdict == "pass", report.exit_code) == (caught, exit_code)
 
 
-def test_a_missed_plant_with_an_excuse_still_forbids_a_pass():
+def test_a_missed_injected_fault_with_another_explanation_still_forbids_a_pass():
     missed = events.InjectedFaultChecked(gpu="GPU-0", plant="nan", caught=False, detail="")
     assert report_of(missed, warning("GPU-0")).exit_code == 6
 

@@ -61,7 +61,7 @@ def test_these_name_a_part_of_their_own_card(name, gpus):
 
 
 @pytest.mark.parametrize("name", ON_A_CARD)
-def test_the_same_wrong_place_on_every_gpu_convicts_none(name):
+def test_the_same_wrong_place_on_every_gpu_blames_no_gpu(name):
     fault, _ = ON_A_CARD[name]
     assert verdicts(report_of(*seen(fault, on(1, fault)))) == ["inconclusive", "inconclusive", "pass"]
 
@@ -91,7 +91,7 @@ def test_two_cards_that_are_wrong_in_different_places_are_two_findings():
         "transfer", "allocation", "crash",
     ],
 )  # fmt: skip
-def test_these_convict_nothing_on_their_own(fault):
+def test_these_show_no_hardware_fault_on_their_own(fault):
     assert answer(report_of(*seen(fault))) == ("inconclusive", "unexplained")
 
 
@@ -139,7 +139,7 @@ def test_findings_are_ordered_as_verdicts_are(order):
     assert verdicts(report) == ["software", "inconclusive", "hardware", "pass", "pass"]
 
 
-def test_a_provoked_fault_convicts_no_part():
+def test_a_provoked_fault_blames_no_part():
     assert answer(report_of(*seen(replace(STUCK_BIT, provoked=True), status()))) == (
         "inconclusive",
         "unexplained",

@@ -266,7 +266,7 @@ def test_one_cause_on_two_gpus_is_one_finding():
     assert verdicts(report) == ["software", "software", "pass"]
 
 
-def test_an_old_card_does_not_excuse_a_new_one_beside_it():
+def test_an_old_card_does_not_explain_the_fault_of_a_new_one():
     report = report_of(mapped(), *seen(status(), status(gpu="GPU-1")), gpus=[card(capability=61), card(1)])
     assert verdicts(report) == ["software", "inconclusive", "pass"]
 

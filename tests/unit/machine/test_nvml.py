@@ -270,7 +270,7 @@ def test_a_gpu_lost_before_the_monitor_started_is_reported(nvml_lists):
     assert [sample.lost for sample in monitor_of(0).sample()] == [True]
 
 
-def test_a_sound_gpu_is_not_called_lost_because_another_is(nvml_lists, monkeypatch):
+def test_a_healthy_gpu_is_not_called_lost_because_another_is(nvml_lists, monkeypatch):
     instance = Part(10, "MIG")
     nvml_lists(
         Part(1, error=pynvml.NVML_ERROR_GPU_IS_LOST), Part(0, **ANSWERS), Part(2, instances=(instance,))

@@ -160,7 +160,7 @@ def test_a_type_that_the_gpu_lacks_is_unsupported(dtype, without, first):
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_a_workload_depends_on_its_seed_and_not_on_which_twin_runs_it(name):
+def test_a_workload_depends_on_its_seed_and_not_on_which_identical_gpu_runs_it(name):
     assert trials_of(name, card(0), seed=5) == trials_of(name, card(1), seed=5)
     assert not set(cases_of(name, seed=5)) & set(cases_of(name, seed=500))
 

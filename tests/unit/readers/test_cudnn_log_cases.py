@@ -304,7 +304,7 @@ def test_records_after_one_that_a_killed_process_left_unfinished_are_read():
 
 
 @given(st.data())
-def test_a_dressed_log_gives_the_same_answer_wherever_the_blocks_end(data):
+def test_any_saved_form_of_the_log_gives_the_same_answer_wherever_the_blocks_end(data):
     log = data.draw(st.sampled_from(short_logs()))
     expected, content = read(log), data.draw(as_users_save(log))
     with pytest.MonkeyPatch.context() as patch:

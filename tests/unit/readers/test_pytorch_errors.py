@@ -161,7 +161,7 @@ def test_an_error_as_pasted_gives_the_same_answer(change):
 
 
 @given(as_users_save(WHOLE), st.sampled_from([50, 700, 1 << 20]))
-def test_a_dressed_error_gives_the_same_answer_wherever_the_blocks_end(content, block):
+def test_any_saved_form_of_the_error_gives_the_same_answer_wherever_the_blocks_end(content, block):
     expected = read(WHOLE)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text_lines, "_BLOCK", block)

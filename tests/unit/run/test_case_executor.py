@@ -83,7 +83,7 @@ def test_a_failure_records_all_that_is_known_and_the_next_case_still_runs(failin
     assert tape.total("checked_calls") > 0 and not done.context_lost
 
 
-def test_a_cuda_error_beneath_is_named_and_spoils_the_worker(failing):
+def test_a_cuda_error_is_named_and_the_worker_is_replaced(failing):
     failing("prepare", INTERNAL)
     failing("wait", CallFailedError("cudaStreamSynchronize", "cudaErrorIllegalAddress", 700))
     done, _, (seen,) = execute(cases=2)
@@ -136,7 +136,7 @@ def test_an_engine_found_to_be_a_transform_runs_again_and_is_no_fault(monkeypatc
     ],
     ids=str,
 )
-def test_a_full_card_excuses_no_failure_that_cannot_mean_a_failed_allocation(monkeypatch, failure):
+def test_a_full_card_explains_no_failure_that_cannot_mean_a_failed_allocation(monkeypatch, failure):
     def prepare(*_):
         monkeypatch.setattr(SimulatedDevice, "free_bytes", lambda _: 7)
         raise failure

@@ -93,7 +93,7 @@ def test_only_what_could_matter_is_changed(fault, changes):
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp32", "fp64"])
-def test_the_work_without_cudnn_is_a_product_of_the_same_type(dtype):
+def test_the_work_without_cudnn_is_a_gemm_of_the_same_type(dtype):
     (other,) = (each for each in offered(wrong(case=replace(CONV, dtype=dtype))) if each.change == "no-cudnn")
     assert [(type(case), case.dtype) for case in other.trial.cases] == [(GemmCase, dtype)]
 
@@ -124,7 +124,7 @@ def test_a_clean_loader_path_keeps_the_folders_that_are_not_in_doubt(clean, expe
     assert [each.trial.conditions.setup.variables for each in changes if each.change == "loader"] == expected
 
 
-def test_an_earlier_cure_stays_in_every_experiment_and_is_not_tried_again():
+def test_an_earlier_fix_stays_in_every_experiment_and_is_not_tried_again():
     fix = ("CUDA_FORCE_PTX_JIT", None)
     facts = Installation(variables={fix[0]: "1", "LD_PRELOAD": "a.so", "CUDNN_X": "1"})
     changes = offered(under(status(), setup=Setup(variables=(fix,))), installation=facts)
@@ -132,7 +132,7 @@ def test_an_earlier_cure_stays_in_every_experiment_and_is_not_tried_again():
     assert [each.subject for each in changes if each.change == "variable"] == ["CUDNN_X"]
 
 
-def test_another_gpu_gets_the_same_trial_and_the_same_amount_of_company():
+def test_another_gpu_gets_the_same_trial_and_the_same_number_of_loaded_gpus():
     start = dataclasses.replace(base(status()), loaded_gpus=(card(1), card(2)))
     moved = experiments.other_gpu(start, [card(1), card(2)])
     assert differences(start, moved) == {"gpu": card(1), "loaded_gpus": (card(0), card(2))}

@@ -100,7 +100,7 @@ def test_every_engine_passes_whatever_its_arithmetic(device, way, api):
 
 
 @pytest.mark.parametrize("way", DIRECTIONS)
-def test_a_direct_engine_that_is_a_rounding_error_out_is_not_excused_as_a_transform(device, way):
+def test_a_direct_engine_that_is_a_rounding_error_out_is_not_accepted_as_a_transform(device, way):
     case = convolution(way, "fp32", (2, 32, 14, 13), 16, stride=3, api="graph")
     assert mismatch_of(Skewed(device, lambda values: values * (1 + 2e-7)), case).check == "anchor"
 

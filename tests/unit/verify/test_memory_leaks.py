@@ -73,7 +73,7 @@ def test_a_neighbour_that_grows_and_then_stops_is_a_warning(until):
     assert outcome(lambda _, now: 200 * min(now, until)) == [WarningIssued]
 
 
-def test_a_watch_cut_short_convicts_nobody():
+def test_an_interrupted_leak_check_reports_no_fault():
     watch = LeakWatch()
     assert list(watch.events("GPU-0", "handles", "steps")) == []
     for step in range(7):
