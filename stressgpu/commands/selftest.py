@@ -22,6 +22,9 @@ from stressgpu.session.session import RunContext, RunPlan, run_session
 from stressgpu.session.shared_options import SharedOptions
 from stressgpu.workloads.network_layers import first_convolution
 
+# Faults are injected into a tensor's first elements, which exist even if the case is made smaller to fit.
+ELEMENTS = 512
+
 
 @dataclass(frozen=True)
 class _Test:
@@ -61,7 +64,7 @@ def _gpu_tests(gpu: Gpu, seed: int) -> Iterator[_Test]:
     generator, conv = random.Random(seed), first_convolution(seed)
 
     def in_conv(kind: InjectedFaultKind, **expected: object) -> _Test:
-        index = generator.randrange(1024)
+        index = generator.randrange(ELEMENTS)
         return _Test(
             "conv", conv, InjectedFault(kind, index), _mismatch_with(index=index, wrong=1, **expected)
         )
