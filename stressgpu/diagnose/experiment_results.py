@@ -31,7 +31,7 @@ def describe_experiment(event: ExperimentRan) -> str:
         return "baseline (nothing changed)"
     if event.change == "again":
         load = " with the other GPUs under load" if event.subject else ""
-        return f"search for the fault{load} (stops at the first failure)"
+        return f"the same work{load}, repeated until its first failure"
     return event.description
 
 
@@ -140,7 +140,7 @@ class InvestigationResults:
         if (p := self.p_value(result)) is None:
             return count
         if outcome == "passes":
-            return f"{count}, so the fault went away (p = {p:.2g})"
+            return f"{count}, so this change avoids the fault (p = {p:.2g})"
         return f"{count}, which could be chance"
 
     def experiments(self) -> list[Experiment]:

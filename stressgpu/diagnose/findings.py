@@ -41,7 +41,7 @@ def _describe_place(faults: Sequence[Fault]) -> str:
     """Returns the workloads and the case as the start of a sentence. Some cases have the workload's name."""
     workloads = " and ".join(dict.fromkeys(fault.workload for fault in faults if fault.workload))
     names = dict.fromkeys(filter(None, (workloads, faults[0].case.label if faults[0].case else None)))
-    return f"{'Workload' if workloads else 'Case'} {', case '.join(names)}: " if names else ""
+    return f"{'During' if workloads else 'Case'} {', case '.join(names)}: " if names else ""
 
 
 def _describe_faults(faults: Sequence[Fault]) -> list[str]:

@@ -52,7 +52,7 @@ class ReproducerPlanner:
             case=case,
             calls=calls,
             launches=launches,
-            detail="triage did not test it",
+            detail="triage did not reach this step",
         )
 
     def _calls_and_launches(self, fault: Fault) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from stressgpu.diagnose.throttle_reasons import HARDWARE_SLOWDOWNS, SOFTWARE_THERMAL
-from stressgpu.diagnose.xids import HARDWARE_XIDS, Subject, subject_of
+from stressgpu.diagnose.xid_categories import HARDWARE_XIDS, Subject, subject_of
 from stressgpu.model.faults import Fault
 from stressgpu.model.machine import Gpu
 from stressgpu.model.report import Check, Notice, Telemetry

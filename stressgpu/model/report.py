@@ -15,6 +15,8 @@ from stressgpu.model.repro import Replay, Reproducer, Target
 Verdict = Literal["hardware", "inconclusive", "software", "incomplete", "pass"]
 # A run's verdict is the first of these that any GPU or the host has.
 EXIT_CODES: dict[Verdict, int] = {"hardware": 3, "inconclusive": 5, "software": 4, "incomplete": 6, "pass": 0}
+# The evidence of a possible cause that has no other, so that the list is never empty. It is not printed.
+GENERAL_EVIDENCE = "This cause can produce the failure in the text."
 
 
 class Finding(Struct, kw_only=True):

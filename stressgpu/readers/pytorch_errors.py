@@ -14,7 +14,7 @@ from stressgpu.model.cases import AnyConv, ConvBackwardData, ConvBackwardFilter,
 from stressgpu.model.dtypes import DType
 from stressgpu.model.errors import UsageError
 from stressgpu.model.repro import LeftOut, Target
-from stressgpu.ops.conv.layouts import Layout, common_layout
+from stressgpu.ops.conv.layout_from_strides import Layout, common_layout
 from stressgpu.ops.logged_call import DATA_TYPES
 from stressgpu.ops.registry import why_invalid
 

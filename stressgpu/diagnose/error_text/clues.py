@@ -11,7 +11,7 @@ from stressgpu.diagnose.error_text.remark_descriptions import describe_remark
 from stressgpu.diagnose.error_text.to_installation_facts import describe_full_gpu, is_full
 from stressgpu.diagnose.installation_checks.formatting import listed
 from stressgpu.diagnose.rules.installation import describe_free_memory, describe_large_tensor
-from stressgpu.diagnose.xids import RECOVERY_ACTION_XID, subject_of
+from stressgpu.diagnose.xid_categories import RECOVERY_ACTION_XID, subject_of
 from stressgpu.model.text_facts import TextFacts
 
 _HOT_CELSIUS = 88

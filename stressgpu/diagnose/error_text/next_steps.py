@@ -8,7 +8,7 @@ from stressgpu.diagnose.rules.installation import (
     START_BY_SPAWNING,
     TRY_THE_CPU,
 )
-from stressgpu.diagnose.xids import subject_of
+from stressgpu.diagnose.xid_categories import subject_of
 from stressgpu.model.text_facts import TextFacts
 from stressgpu.ops.registry import TEXT_MENTIONS, replayable_work
 

@@ -10,9 +10,9 @@ from stressgpu.diagnose.error_text.proven_causes import proven_causes
 from stressgpu.diagnose.error_text.version_conflicts import version_conflicts
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.rule_result import RuleResult
-from stressgpu.diagnose.xids import HARDWARE_XIDS
+from stressgpu.diagnose.xid_categories import HARDWARE_XIDS
 from stressgpu.model.causes import SIDES, Confidence
-from stressgpu.model.report import Finding
+from stressgpu.model.report import GENERAL_EVIDENCE, Finding
 from stressgpu.model.text_facts import TextFacts
 
 _MAX_POSSIBLE_CAUSES, _MAX_POSSIBLE_CAUSES_AFTER_A_PROVEN_ONE, _MAX_SENTENCES = 4, 2, 5
@@ -138,4 +138,6 @@ def text_findings(evidence: Evidence, measured_causes: Collection[str]) -> list[
     possible = [each for index, each in enumerate(possible) if index < limit or each.cause in measured_causes]
     findings = [_finding(candidate, may_be_certain, facts) for candidate in (*proven, *possible)]
     _remove_repeated_evidence([each for each in findings if each.cause not in measured_causes])
+    for finding in findings:
+        finding.evidence = finding.evidence or [GENERAL_EVIDENCE]
     return findings if is_explained else [*findings, _unexplained(facts)]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from stressgpu.diagnose.xids import HARDWARE_XIDS
+from stressgpu.diagnose.xid_categories import HARDWARE_XIDS
 from stressgpu.model.faults import Fault, FaultKind
 from stressgpu.model.installation import KernelMessage
 from stressgpu.model.text_facts import Failure, TextFacts

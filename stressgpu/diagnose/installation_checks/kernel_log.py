@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stressgpu.diagnose.installation_checks.check_constructors import note, ok, unknown, warning
 from stressgpu.diagnose.telemetry_problems import LOOK_UP_XID
-from stressgpu.diagnose.xids import subject_of
+from stressgpu.diagnose.xid_categories import subject_of
 from stressgpu.model.installation import Installation, KernelMessage
 from stressgpu.model.machine import Gpu
 from stressgpu.model.report import Check

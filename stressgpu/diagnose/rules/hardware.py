@@ -8,7 +8,7 @@ from dataclasses import replace
 from stressgpu.diagnose.evidence import Evidence
 from stressgpu.diagnose.rule_result import RuleResult, hardware
 from stressgpu.diagnose.telemetry import GpuTelemetry
-from stressgpu.diagnose.xids import HARDWARE_XIDS, NVLINK_PEER_XIDS
+from stressgpu.diagnose.xid_categories import HARDWARE_XIDS, NVLINK_PEER_XIDS
 from stressgpu.model.faults import Fault, Mismatch
 
 _CAUSES_BY_TOPIC = {

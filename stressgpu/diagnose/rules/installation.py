@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from stressgpu.diagnose import installation_checks
 from stressgpu.diagnose.installation_checks.formatting import size
 from stressgpu.diagnose.rule_result import RuleResult
-from stressgpu.diagnose.xids import HARDWARE_XIDS
+from stressgpu.diagnose.xid_categories import HARDWARE_XIDS
 from stressgpu.model.causes import Confidence
 from stressgpu.model.events import LibrariesMapped
 from stressgpu.model.faults import LIBRARY_LOAD_CALL, OUT_OF_MEMORY, Fault

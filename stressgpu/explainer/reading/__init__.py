@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from stressgpu.explainer.reading import environment, error_codes, gpu_facts, shell_commands
-from stressgpu.explainer.reading.find_statements import SearchableText
 from stressgpu.explainer.reading.message_patterns import MESSAGES
 from stressgpu.explainer.reading.relevant_text import RelevantText
+from stressgpu.explainer.reading.search_ignoring_denials import SearchableText
 from stressgpu.explainer.reading.symptom_patterns import REMARKS
 from stressgpu.log_parsers import kernel_log
 from stressgpu.model.installation import KernelMessage

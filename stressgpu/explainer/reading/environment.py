@@ -2,7 +2,7 @@
 
 import re
 
-from stressgpu.explainer.reading.find_statements import SearchableText
+from stressgpu.explainer.reading.search_ignoring_denials import SearchableText
 from stressgpu.log_parsers.cudnn_log import version_name
 from stressgpu.model.text_facts import Versions
 

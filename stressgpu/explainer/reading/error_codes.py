@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from stressgpu.explainer.reading.failed_calls import ErrorMention, failed_call
-from stressgpu.explainer.reading.find_statements import SearchableText
+from stressgpu.explainer.reading.search_ignoring_denials import SearchableText
 from stressgpu.log_parsers.cudnn_log import OLD_STATUSES
 from stressgpu.model.text_facts import Failure
 

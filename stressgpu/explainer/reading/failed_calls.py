@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from stressgpu.explainer.reading.find_statements import SearchableText
+from stressgpu.explainer.reading.search_ignoring_denials import SearchableText
 
 _MAX_DISTANCE = 240  # characters between an error and its call
 # Messages of TensorFlow, JAX and PyTorch that come just before an error, and the function that each means.

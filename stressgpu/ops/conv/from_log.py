@@ -7,7 +7,7 @@ from typing import Literal
 from stressgpu.log_parsers.cudnn_log import Arguments, Fields, graph_operations
 from stressgpu.model.cases import AnyConv, ConvBackwardData, ConvBackwardFilter, ConvForward, Engine
 from stressgpu.ops.conv import validation
-from stressgpu.ops.conv.layouts import Layout, common_layout
+from stressgpu.ops.conv.layout_from_strides import Layout, common_layout
 from stressgpu.ops.logged_call import NO_SUCH_OPERATION, LoggedCall, NoCaseError
 
 _DIRECTION = "Convolution(Forward|BackwardData|BackwardFilter)"

@@ -12,7 +12,7 @@ from stressgpu.model.cases import AnyConv, ConvBackwardFilter, ConvForward, Engi
 from stressgpu.model.experiments import Change
 from stressgpu.model.repro import Reproducer
 from stressgpu.ops.contraction_operation import ContractionOperation
-from stressgpu.ops.conv import from_log, reference, sizes, template_values, validation
+from stressgpu.ops.conv import as_contraction, from_log, size_reduction, template_values, validation
 from stressgpu.ops.logged_call import LoggedCall
 from stressgpu.ops.operation import TextMention, Variation
 from stressgpu.ops.size_reduction import Size
@@ -45,17 +45,17 @@ class Convolution(ContractionOperation[AnyConv]):
 
     @property
     def contraction(self) -> Contraction:
-        return reference.contraction_of(self.case)
+        return as_contraction.contraction_of(self.case)
 
     @property
     def can_check_transforms(self) -> bool:
-        return reference.transform_can_be_checked(self.case, self.contraction.term_count)
+        return as_contraction.transform_can_be_checked(self.case, self.contraction.term_count)
 
     def halved(self) -> AnyConv | None:
-        return sizes.halved(self.case)
+        return size_reduction.halved(self.case)
 
     def shrinkable_sizes(self) -> Sequence[Size[AnyConv]]:
-        return list(sizes.shrinkable(self.case))
+        return list(size_reduction.shrinkable(self.case))
 
     def variations(self) -> Mapping[Change, Variation]:
         api = "graph" if self.case.api == "legacy" else "legacy"

@@ -9,7 +9,7 @@ from stressgpu.model.dtypes import FORMATS
 from stressgpu.model.repro import Reproducer
 from stressgpu.model.seeds import derive
 from stressgpu.model.tensors import Tensor
-from stressgpu.ops.conv.reference import transform_can_be_checked
+from stressgpu.ops.conv.as_contraction import transform_can_be_checked
 from stressgpu.ops.reproducer_seeds import failed_on_repeats, round_seeds
 from stressgpu.reference import error_bounds
 

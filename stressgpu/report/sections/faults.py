@@ -27,6 +27,7 @@ _EXPECTED = {
     "hang": "The work finishes.",
     "telemetry": "The GPU reports no error under load.",
 }
+_CHECK_NAMES = {"anchor": "known-answer", "repeat": "repeatability", "guard": "out-of-bounds write"}
 
 
 def grouped_faults(report: Report) -> list[list[Fault]]:
@@ -44,7 +45,9 @@ def grouped_faults(report: Report) -> list[list[Fault]]:
 
 
 def _title(fault: Fault) -> str:
-    check = f"{fault.mismatch.check} check" if fault.mismatch else None
+    check = (
+        f"{_CHECK_NAMES.get(fault.mismatch.check, fault.mismatch.check)} check" if fault.mismatch else None
+    )
     which = fault.status or fault.signal or fault.topic or check
     return wording.capital(in_brief(fault)) + (f": {which}" if which else "")
 

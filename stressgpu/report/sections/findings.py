@@ -1,6 +1,6 @@
 """The findings, each with its evidence and next step, and the facts that `explain` read from its text."""
 
-from stressgpu.model.report import Finding, Report
+from stressgpu.model.report import GENERAL_EVIDENCE, Finding, Report
 from stressgpu.report import wording
 from stressgpu.report.document import (
     BulletList,
@@ -34,6 +34,7 @@ def _finding(report: Report, finding: Finding, rank: int | None) -> Subsection:
     evidence = [
         Item(sentence, detail=Detail.BRIEF if index < MAX_BRIEF_EVIDENCE else Detail.STANDARD)
         for index, sentence in enumerate(finding.evidence)
+        if sentence != GENERAL_EVIDENCE
     ]
     return Subsection(
         f"{rank}. {title}" if rank else title,

@@ -68,7 +68,7 @@ def _not_reproduced(report: Report) -> Iterator[str]:
     tries = sum(replay.tries for replay in report.replays if not replay.failures)
     if not tries or report.verdict != "pass":
         return
-    unprovoked = " unless provoked" * any(replay.failures for replay in report.replays)
+    unprovoked = " (provoked failures are not counted)" * any(replay.failures for replay in report.replays)
     yield (
         f"The fault was not reproduced in {counted(tries, 'try', 'tries')}{unprovoked}. "
         f"A fault that occurs in more than {_percent(highest_rate(0, tries, 0.05))} of tries "

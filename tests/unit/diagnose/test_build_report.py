@@ -371,9 +371,9 @@ def test_a_finding_states_an_identical_fault_of_two_workloads_once():
         for workload, detail in (("gemm", "It crashed."), ("triage", "It crashed."), ("pulse", "It exited."))
     ]
     (finding,) = report_of(*(events.FaultSeen(fault=fault) for fault in faults)).findings
-    assert [line for line in finding.evidence if line.startswith("Workload")] == [
-        f"Workload gemm and triage, case {case.label}: It crashed. Seen 2 times.",
-        f"Workload pulse, case {case.label}: It exited.",
+    assert [line for line in finding.evidence if line.startswith("During")] == [
+        f"During gemm and triage, case {case.label}: It crashed. Seen 2 times.",
+        f"During pulse, case {case.label}: It exited.",
     ]
 
 

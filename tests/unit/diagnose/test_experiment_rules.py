@@ -312,8 +312,8 @@ def test_the_search_and_the_baseline_are_told_apart_whatever_description_the_jou
     )
     report = report_of(*investigation(status(), blocks=(3, 3), gpu=TOO_FEW), loaded)
     assert {
-        "Search for the fault (stops at the first failure): failed in 1 of 1 try.",
-        "Search for the fault with the other GPUs under load (stops at the first failure): "
+        "The same work, repeated until its first failure: failed in 1 of 1 try.",
+        "The same work with the other GPUs under load, repeated until its first failure: "
         "failed in 0 of 3 tries.",
         "Baseline (nothing changed): failed in 6 of 6 tries.",
     } <= set(report.findings[0].evidence)

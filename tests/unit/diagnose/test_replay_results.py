@@ -87,7 +87,7 @@ def test_a_provoked_fault_gives_a_threshold_and_a_file_but_no_finding():
     assert (report.verdict, report.findings, report.cases) == ("pass", [], list(TARGET.cases))
     text = " ".join(sentences(report))
     assert "fails with 500 MiB free, and works with 640 MiB. PROVOKED" in text
-    assert "not reproduced in 1 try unless provoked" in text
+    assert "not reproduced in 1 try (provoked failures are not counted)" in text
     [file] = report.reproducers
     assert (file.file, file.case, file.calls, file.launches) == (
         "repro/01-handle.cpp",

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from stressgpu.cli import main
 from stressgpu.model.errors import UsageError
+from stressgpu.model.report import GENERAL_EVIDENCE
 from stressgpu.report.files import as_json
 from tests.support.explain_runner import REPORTS, answer, causes, explained, facts_in, shown
 from tests.support.paths import SAMPLES
@@ -256,3 +257,11 @@ def test_a_file_that_cannot_be_read_gets_one_line(command, tmp_path, content, ca
     code, out, error = command("explain", "log", "--out", "run")
     assert (code, out, error.count("\n"), cause in error) == (2, "", 1, True)
     assert not (tmp_path / "run").exists()
+
+
+def test_every_finding_has_evidence_in_the_json_and_the_general_sentence_is_not_printed(command):
+    report = clean("conv-failed.log")
+    assert all(finding.evidence for finding in report.findings)
+    assert [GENERAL_EVIDENCE] in [finding.evidence for finding in report.findings]
+    printed = " ".join(str(command("explain", LOGS / "conv-failed.log")).split())
+    assert "arch-unsupported" in printed and GENERAL_EVIDENCE not in printed

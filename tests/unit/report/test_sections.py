@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from stressgpu.model import events
+from stressgpu.model.report import GENERAL_EVIDENCE
 from stressgpu.report.document import Detail
 from stressgpu.report.html import page
 from stressgpu.report.markdown import markdown
@@ -98,7 +99,8 @@ def test_a_finding_is_stated_once(name, render):
     elsewhere = " ".join([top, *others])
     for finding in report.findings:
         details = [fault.detail for fault in report.faults if fault.detail in " ".join(finding.evidence)]
-        for text in map(normalised, [*finding.evidence, finding.next_step, *details]):
+        evidence = [sentence for sentence in finding.evidence if sentence != GENERAL_EVIDENCE]
+        for text in map(normalised, [*evidence, finding.next_step, *details]):
             assert (text in findings, text in elsewhere) == (True, False), text
 
 
