@@ -168,6 +168,7 @@ def test_a_hint_orders_the_causes_and_names_no_side(cause, text):
         XID.format(45),
     ],
 )
+@pytest.mark.slow
 def test_denials_source_code_and_routine_messages_do_not_change_the_answer(extra_text):
     assert answer(explained(f"{LAUNCH}{extra_text}")) == answer(explained(LAUNCH))
     assert answer(explained(extra_text)) == ("incomplete", [])

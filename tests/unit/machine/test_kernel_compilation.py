@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from stressgpu.machine.cuda.kernel_sources import FILE_OF_KERNEL
 
 _COMPILE = """
@@ -24,6 +26,7 @@ for architecture in (min(arch for arch in supported if arch >= 60), 75, max(supp
 """
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_with_no_warning():
     # In a child, since CuPy maps a cuBLAS of its own choosing.
     done = subprocess.run([sys.executable, "-c", _COMPILE], capture_output=True, text=True, check=False)

@@ -72,6 +72,7 @@ def every_tensor_case(gpu):
 
 @pytest.mark.parametrize("display", [False, True])
 @pytest.mark.parametrize("numbers", CARDS, ids=lambda numbers: f"{numbers[0]}GiB")
+@pytest.mark.slow
 def test_every_workloads_cases_fit_every_gpu(numbers, display):
     gpu = gpu_of(*numbers, display)
     for case in every_tensor_case(gpu):
@@ -83,7 +84,10 @@ def test_every_workloads_cases_fit_every_gpu(numbers, display):
 
 
 @given(st.integers(0, 2**48), st.integers(0, 30), st.integers(0, 40))
-def test_any_room_gives_a_valid_case_that_fits_or_says_that_there_is_none(seed, bytes_bits, flops_bits):
+@pytest.mark.slow
+def test_any_memory_limit_gives_a_valid_case_that_fits_or_says_that_there_is_none(
+    seed, bytes_bits, flops_bits
+):
     max_bytes = 2**bytes_bits
     for case in [
         *cases_of("shapes", seconds=0.3, seed=seed, named=True),

@@ -384,6 +384,7 @@ def test_a_log_that_starts_inside_its_failing_call_gives_the_engine_that_ran():
 
 @settings(max_examples=300)
 @given(st.randoms(use_true_random=True))
+@pytest.mark.slow
 def test_a_damaged_record_never_crashes_the_reader(random):
     words = re.split(r"(\W)", random.choice([legacy, graph, rnn])())
     values = [at for at, word in enumerate(words) if word[:1].isdigit() or word.startswith("CUDNN")]

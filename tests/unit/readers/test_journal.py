@@ -53,6 +53,7 @@ def assert_report_matches_journal(report, text):
             assert each.checked_calls == sum(x["checked_calls"] for x in work if x["workload"] == each.name)
 
 
+@pytest.mark.slow
 def test_a_passing_journal_cut_at_every_byte_is_incomplete(scratch):
     assert report_in(folder_with(scratch, HEALTHY)).verdict == "pass"
     for size in range(len(HEALTHY) - 1):

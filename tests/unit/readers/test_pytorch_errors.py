@@ -174,6 +174,7 @@ def test_two_ranks_that_fail_together():
     assert read(mixed).cases == (FAILING, FORWARD, DATA, replace(FILTER, engine=Engine(1)))
 
 
+@pytest.mark.slow
 def test_a_cut_at_any_byte_invents_no_case():
     true = {FAILING, FORWARD, DATA, FILTER}
     # Without the line that allows TF32, float is fp32.

@@ -99,6 +99,7 @@ def test_readings_the_limit_workloads_and_faults_are_drawn_in_their_places():
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="no chromium is on PATH")
+@pytest.mark.slow
 def test_in_a_browser_outside_text_stays_text_nothing_is_fetched_and_the_page_fits_a_phone():
     runs = every_command(HOSTILE) | {
         "eight": built(

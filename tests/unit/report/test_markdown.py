@@ -144,6 +144,7 @@ def test_a_pass_claims_no_fault_and_is_sent_nowhere():
 @example("[a]: b [a][a] [a]")
 @example("1) a")
 @example("a `b` `` *c* _d_ ~~e~~")
+@pytest.mark.slow
 def test_outside_text_adds_no_markup(text):
     for name in ("burn", "explain"):
         assert structure(every_command(text)[name]) == structure(every_command("words")[name])

@@ -114,6 +114,7 @@ def program(tmp_path, monkeypatch):
     return write
 
 
+@pytest.mark.slow
 def test_it_builds_with_the_real_cudnn_and_ignores_others_on_the_loader_path(tmp_path, monkeypatch):
     for name in ("libcudnn.so.9", "libcudnn_graph.so.9", "libcudart.so.12", "libcudart.so.13"):
         (tmp_path / name).write_text("loading this would fail")
