@@ -26,6 +26,8 @@ from tests.support.stub.loops import (
     open_handle,
 )
 
+pytestmark = pytest.mark.slow
+
 NOT_SUPPORTED = 3000
 DESTROY_TENSOR = "cudnnDestroyTensorDescriptor"
 LOOP_BUILDERS = {name: partial(build, rebuild=Rebuild.nothing) for name, (build, _) in KINDS.items()}

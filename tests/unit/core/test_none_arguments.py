@@ -9,6 +9,8 @@ from stressgpu import _core
 from tests.support.paths import ROOT
 from tests.support.stub.loops import BINDINGS, conv_spec, open_handle, rnn_loop, rnn_spec
 
+pytestmark = pytest.mark.slow
+
 DECLARATIONS = ast.parse((ROOT / "stressgpu/_core.pyi").read_text()).body
 CLASSES = {node.name: node for node in DECLARATIONS if isinstance(node, ast.ClassDef)}
 

@@ -27,6 +27,8 @@ from tests.support.stub.loops import (
     open_loop,
 )
 
+pytestmark = pytest.mark.slow
+
 ONE_CALL = 250_000  # nanoseconds, on the stub's device
 SEEDING = "cudnnSetDropoutDescriptor"
 

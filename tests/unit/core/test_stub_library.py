@@ -37,6 +37,8 @@ from tests.support.stub.loops import (
     rnn_loop,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @every_rebuild
 @every_kind

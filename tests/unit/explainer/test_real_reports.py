@@ -17,6 +17,8 @@ from stressgpu.report.files import as_json
 from tests.support.explain_runner import REPORTS, answer, causes, explained, facts_in, shown
 from tests.support.paths import SAMPLES
 
+pytestmark = pytest.mark.slow
+
 LOGS = SAMPLES / "logs"
 SMALL_LOGS = ("create-failed.log", "conv-failed.log", "nvidia-smi.txt", "torch-create-failed.txt")
 TEXTS = {
@@ -155,7 +157,6 @@ SAVINGS = (
 @pytest.mark.parametrize("dress", DRESSES)
 @settings(max_examples=12)
 @given(name=st.sampled_from(sorted(TEXTS)), save=st.sampled_from(SAVINGS))
-@pytest.mark.slow
 def test_any_saved_form_of_a_text_gives_the_same_answer(dress, name, save):
     report = explained(save(DRESSES[dress](TEXTS[name])))
     assert answer(report) == answer(clean(name))
@@ -165,7 +166,6 @@ def test_any_saved_form_of_a_text_gives_the_same_answer(dress, name, save):
 
 
 @given(st.data())
-@pytest.mark.slow
 def test_a_log_cut_anywhere_after_its_error_gives_the_same_answer(data):
     text = TEXTS["conv-failed.log"]
     start = data.draw(st.integers(0, text.index("E! CuDNN")))
@@ -185,7 +185,6 @@ SPLICED = st.builds(
 
 @settings(max_examples=150)
 @given(st.binary() | SCRAPS | SPLICED)
-@pytest.mark.slow
 def test_any_bytes_give_a_report_that_is_no_pass_or_one_clear_refusal(data):
     try:
         report = explained(data)
@@ -200,7 +199,6 @@ def test_escapes_in_a_notebook_are_read_and_half_a_letter_does_no_harm():
     assert (causes(report)[:2], b"94 C" in as_json(report)) == (["gpu-lost", "thermal"], True)
 
 
-@pytest.mark.slow
 def test_a_failure_in_the_middle_of_a_long_log_is_found_and_the_facts_stay_small():
     steps = "".join(
         f"step {step} cuda memory {step % 977} MiB\nepoch {step} on GPU 0\n" for step in range(6000)

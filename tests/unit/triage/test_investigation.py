@@ -23,6 +23,8 @@ from tests.support.fake_triage_machine import (
     whole_round,
 )
 
+pytestmark = pytest.mark.slow
+
 SEEDS = (1, 2, 3)
 MACHINES = {"1gpu": (1, False), "1gpu+cudnn": (1, True), "2gpus": (2, False), "2gpus+cudnn": (2, True)}
 RATES = {"always": ALWAYS, "sometimes": SOMETIMES}
@@ -207,7 +209,6 @@ def investigated(behaviour, *sides, **options):
 
 
 @pytest.mark.parametrize(("behaviour", "side", "cause", "options"), list(table()))
-@pytest.mark.slow
 def test_the_cause_is_found_or_left_open(behaviour, side, cause, options):
     outcome = investigated(behaviour, side, **options)
     if cause != OPEN:
@@ -243,7 +244,6 @@ def test_a_gpu_that_hangs_is_never_diagnosed_as_software(gpus, other_cudnn):
 @pytest.mark.parametrize("gpus", [1, 2])
 @pytest.mark.parametrize("symptom", ["wrong", "status"])
 @pytest.mark.parametrize("rate", [0, SOMETIMES / 200], ids=["never-again", "seldom"])
-@pytest.mark.slow
 def test_a_power_fault_is_found_even_if_it_is_rare_at_the_first_period(rate, symptom, gpus, seed):
     def at(period):
         return lambda case_run: case_run.gpu == 0 and case_run.conditions.period == period
