@@ -8,6 +8,8 @@ from stressgpu.explainer.reading.symptom_patterns import REMARKS
 from stressgpu.model.causes import SIDES
 from tests.support.explain_runner import answer, causes, explained, facts_in, shown
 
+pytestmark = pytest.mark.slow
+
 NO_HANDLE = "Could not create cudnn handle: CUDNN_STATUS_NOT_INITIALIZED\n"
 INTERNAL = "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR\n"
 EXECUTION = "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED\n"
@@ -168,7 +170,6 @@ def test_a_hint_orders_the_causes_and_names_no_side(cause, text):
         XID.format(45),
     ],
 )
-@pytest.mark.slow
 def test_denials_source_code_and_routine_messages_do_not_change_the_answer(extra_text):
     assert answer(explained(f"{LAUNCH}{extra_text}")) == answer(explained(LAUNCH))
     assert answer(explained(extra_text)) == ("incomplete", [])

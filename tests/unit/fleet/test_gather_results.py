@@ -13,6 +13,8 @@ from tests.support.cli_runner import HARDWARE, INCOMPLETE, INCONCLUSIVE, PASS, W
 from tests.support.fleet_builders import burn, crash_fault, memory_fault, run_json, write_runs  # noqa: F401
 from tests.support.run_folders import command, encoded, stored  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811 (imported fixtures are used as parameters)
 
 DAY = 86400

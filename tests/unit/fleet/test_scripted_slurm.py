@@ -21,6 +21,8 @@ from tests.support.fleet_builders import burn, memory_fault, run_json, write_run
 from tests.support.paths import ROOT
 from tests.support.run_folders import command, program  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811 (imported fixtures are used as parameters)
 
 DOWN = SlurmError("Unable to contact slurm controller", temporary=True)

@@ -13,6 +13,8 @@ from stressgpu.machine.cudnn_copies import installed_copies
 from stressgpu.machine.errors import UnavailableError
 from stressgpu.model.machine import CudnnCopy
 
+pytestmark = pytest.mark.slow
+
 PROBE = """
 import json, sys
 import msgspec

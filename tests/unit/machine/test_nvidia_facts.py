@@ -14,6 +14,8 @@ from tests.support.explain_runner import answer, causes, explained, facts_in
 from tests.support.paths import ROOT, SAMPLES
 from tests.support.stub import include_folders
 
+pytestmark = pytest.mark.slow
+
 # From a healthy H100 with driver 580. Its identifiers have been changed.
 QUERY = (SAMPLES / "logs/nvidia-smi-q.txt").read_text()
 XID = "NVRM: Xid (PCI:0000:3b:00): {}, pid=41, name=python\n"

@@ -22,6 +22,8 @@ from stressgpu.run.supervisor import Supervisor
 from stressgpu.triage import compile_and_run
 from tests.support.reproducer_builds import mismatch, reproducer
 
+pytestmark = pytest.mark.slow
+
 CUDNN = {"include/cudnn.h": "", "include/cudnn_version.h": "#define CUDNN_MAJOR 9"}
 PARTS = {"lib/libcudnn.so.9": "", "lib/libcudnn_graph.so.9": ""}
 CRT = {"include/crt/host_defines.h": ""}
@@ -114,7 +116,6 @@ def program(tmp_path, monkeypatch):
     return write
 
 
-@pytest.mark.slow
 def test_it_builds_with_the_real_cudnn_and_ignores_others_on_the_loader_path(tmp_path, monkeypatch):
     for name in ("libcudnn.so.9", "libcudnn_graph.so.9", "libcudart.so.12", "libcudart.so.13"):
         (tmp_path / name).write_text("loading this would fail")
