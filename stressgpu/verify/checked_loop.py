@@ -168,10 +168,12 @@ class CheckedLoop:
             yield check, derive(self.case.seed, swapped.get(number, number))
 
     def _begin(self, current: Round) -> None:
+        operands, first_use = self.operands, current.plan.calls == 0
+        # An anchor is too short for the CPU to finish the next round's reference, so that is set-up too.
+        is_set_up = first_use or "anchor" in (current.check, self._round.check)
         self._round, self.meter.input_seed = current, current.seed
         self.meter.fault_case = current.case
-        operands, first_use = self.operands, current.plan.calls == 0
-        if first_use or current.check == "anchor":
+        if is_set_up:
             self.meter.steady(False)
             self.meter.preparing()
         operands.fill(current.patterns)

@@ -13,6 +13,7 @@ from stressgpu.model.trials import Background, Conditions, Trial
 from stressgpu.ops.operation import CaseContext
 from stressgpu.ops.registry import operation_for
 from stressgpu.verify import load_patterns
+from stressgpu.verify.contraction_oracle import ContractionOracle
 from tests.support.devices import Tape, open_device
 
 GEMM = GemmCase(dtype="fp32", m=64, n=64, k=64)
@@ -97,3 +98,13 @@ def test_a_timed_case_lets_the_background_resume_before_it_frees_its_buffers(car
     tape.heartbeat = lambda _, batch_seconds: steps.append("set-up" if batch_seconds is None else "calls")
     card.run(3, tape, conditions=Conditions(background=Background(GEMM, "set-up")))
     assert steps[-2:] == ["calls", "set-up"]
+
+
+def test_the_background_runs_while_a_timed_case_waits_for_its_first_references(card, monkeypatch):
+    tape, steps, waits = Tape(), [], []
+    tape.heartbeat = lambda _, batch_seconds: steps.append("set-up" if batch_seconds is None else "calls")
+    monkeypatch.setattr(
+        ContractionOracle, "confirm_answer", lambda _, current, __: waits.append((current.check, steps[-1]))
+    )
+    card.run(3, tape, conditions=Conditions(background=Background(GEMM, "set-up")))
+    assert waits == [("anchor", "set-up"), ("repeat", "set-up"), ("repeat", "calls")]
