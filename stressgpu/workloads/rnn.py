@@ -15,9 +15,10 @@ from stressgpu.workloads.network_layers import FLOAT_TYPES, ragged
 
 _CELLS: tuple[Literal["lstm", "gru"], ...] = ("lstm", "gru")
 _SMALL_SHARE, _LARGE_SHARE, _TIMED_SHARE, _ALONE_SHARE = 0.35, 0.4, 0.17, 0.08
-# The CPU takes seconds to compute a large network's right answer, so a short burn has only the timed one.
-_MIN_SECONDS_FOR_ALL = 20
-_NEED_MUCH_RAM = 2  # the first two need about 1 GB of host memory for that
+# The CPU needs up to 11 s and 1 GB to compute a large network's right answer. So a short burn has only the
+# timed network, and a very short one, or a host with little RAM, leaves out the two largest.
+_MIN_SECONDS_FOR_ALL, _MIN_SECONDS_FOR_LARGEST = 20, 10
+_LARGEST_NETWORKS = 2
 
 
 def large_networks(gpu: Gpu, seed: int) -> list[RnnCase]:
@@ -63,7 +64,8 @@ def _small_networks(settings: WorkloadSettings) -> Iterator[RnnCase]:
 def _trials(settings: WorkloadSettings) -> Iterator[Trial]:
     small, seconds = tuple(_small_networks(settings)), settings.seconds
     networks = large_networks(settings.gpu, settings.seed)
-    timed, *large = networks if settings.has_spare_ram else networks[_NEED_MUCH_RAM:]
+    has_largest = settings.has_spare_ram and seconds >= _MIN_SECONDS_FOR_LARGEST
+    timed, *large = networks if has_largest else networks[_LARGEST_NETWORKS:]
     share = _SMALL_SHARE + _LARGE_SHARE
     if seconds >= _MIN_SECONDS_FOR_ALL:
         yield Trial(workload="rnn", cases=tuple(large), seconds=_LARGE_SHARE * seconds)

@@ -298,3 +298,12 @@ def test_a_default_burn_has_only_ordinary_attention_that_the_gpu_supports(number
 def test_attention_does_not_apply_before_ampere():
     with pytest.raises(DoesNotApplyError, match=r"compute capability 8\.0"):
         trials_of("attention", gpu_of(*CARDS[1]))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "has_spare_ram", "widths"),
+    [(4, True, [400]), (12, True, [1152]), (30, True, [1152, 400, 512, 1152]), (30, False, [512, 400])],
+)
+def test_a_burn_has_only_the_large_rnns_that_it_has_the_time_and_ram_to_check(seconds, has_spare_ram, widths):
+    trials = trials_of("rnn", seconds=seconds, has_spare_ram=has_spare_ram)
+    assert [case.hidden_size for trial in trials for case in trial.cases if case.hidden_size > 192] == widths
