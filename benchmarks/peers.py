@@ -119,8 +119,8 @@ def _benchmarks(gpu: OpenGpu, binary: Path | None, stack: ExitStack) -> Iterator
         yield heavy(f"{name} checked", loads.sustained(device, case), case, 1 / 2)
         if "PyTorch" in servers:
             yield heavy(f"{name} PyTorch", servers["PyTorch"].load(case), case)
-    yield Benchmark("memory checked", loads.memory_test(device), "GB/s", 1e-9, 0.1)
-    yield Benchmark("memory copy", loads.device_copy(device), "GB/s", 1e-9, 0.1)
+    yield Benchmark("memory checked", loads.memory_test(device), "GB/s", 1e-9, 0.2)
+    yield Benchmark("memory copy", loads.device_copy(device), "GB/s", 1e-9, 0.2)
     tiny = {"checked": loads.checked(device, _TINY), "unchecked": loads.unchecked(device, _TINY)}
     for name, load in (tiny | {name: server.load(_TINY) for name, server in servers.items()}).items():
         yield Benchmark(f"tiny {name}", _on_one_core(load), "calls/ms", 1e-3, 0.06, turns=5)

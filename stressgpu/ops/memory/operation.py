@@ -18,7 +18,9 @@ from stressgpu.ops.memory.region import KERNELS_IN_FLIGHT, Region, long_lived_re
 from stressgpu.ops.operation import CaseContext, Operation
 from stressgpu.verify.work_meter import WorkMeter
 
-_PATTERNS_PER_CYCLE = 8
+_PATTERNS_IN_FIRST_CYCLE = 8
+# Random patterns change the most bits, so they heat the memory most. Later cycles have this many.
+_RANDOM_PATTERNS = 5
 _LOW_BIT_OF_EVERY_BYTE = 0x0101010101010101
 
 
@@ -57,11 +59,12 @@ def _patterns(seed: int) -> Iterator[WordPattern]:
     """Yields each pattern and then its inverse, so that each pair of passes is a moving inversion."""
     for cycle in itertools.count():
         walking_bit = _LOW_BIT_OF_EVERY_BYTE << (seed + cycle) % 8
+        random_seeds = [derive(seed, cycle, number) for number in range(_RANDOM_PATTERNS if cycle else 1)]
         for pattern in (
             WordPattern("address", 0),
             WordPattern("constant", 0),
             WordPattern("constant", walking_bit),
-            WordPattern("random", derive(seed, cycle)),
+            *(WordPattern("random", each) for each in random_seeds),
         ):
             yield pattern
             yield pattern.inverse()
@@ -99,7 +102,7 @@ def sweep(device: Device, case: MemoryCase, until: float, meter: WorkMeter) -> N
     meter.steady()
     written = None
     for number, pattern in enumerate(_patterns(case.seed)):
-        if number >= _PATTERNS_PER_CYCLE and time.monotonic() >= until:
+        if number >= _PATTERNS_IN_FIRST_CYCLE and time.monotonic() >= until:
             break
         region.sweep(meter, "pattern", written, pattern, descending=number % 2 == 0)
         written = pattern
