@@ -7,7 +7,7 @@ from stressgpu.machine.buffers import ALIGNMENT, Buffer, Pending
 from stressgpu.machine.errors import OutOfMemoryError
 from stressgpu.machine.protocols import Device
 from stressgpu.model.faults import Check
-from stressgpu.model.machine import GIB, MIB
+from stressgpu.model.machine import MIB
 from stressgpu.model.tensors import WordPattern
 from stressgpu.verify.gpu_limits import usable_bytes
 from stressgpu.verify.mismatches import in_words
@@ -27,7 +27,8 @@ class Region:
     def __init__(self, device: Device, size: int) -> None:
         self._device, self.size = device, 0
         self._pieces: list[tuple[int, Buffer]] = []
-        piece = min(2 * GIB, 2 ** int(math.log2(device.gpu.total_bytes / 16)))
+        # Smaller pieces would lose bandwidth, because the GPU is idle between two kernels.
+        piece = 2 ** int(math.log2(device.gpu.total_bytes / 16))
         while (wanted := -(-min(piece, size - self.size) // ALIGNMENT) * ALIGNMENT) > 0:
             # Another program may be taking memory at this moment.
             if device.free_bytes() - wanted < device.gpu.reserved_bytes:
