@@ -110,7 +110,7 @@ def _run(name: str, library: Path, folder: Path, options: argparse.Namespace) ->
         "show": own_folder,
     }
     command = [sys.executable, "-m", "stressgpu", "burn", "--json", f"--out={folder / name}"]
-    command += [f"--workloads={scenario.workloads}", "--memory=5%", f"--minutes={options.minutes}"]
+    command += [f"--workloads={scenario.workloads}", "--memory=2%", f"--minutes={options.minutes}"]
     command += [f"--triage-minutes={options.triage_minutes}"]
     done = subprocess.run(
         command, env=injector.environment(library, settings), capture_output=True, check=False

@@ -76,6 +76,8 @@ class CheckedLoop:
         with meter.waiting():
             with refusals_as_unsupported():
                 self.oracle = operation.oracle(device, max(0, max_bytes - operation.operand_bytes))
+            if meter.is_background:
+                self.oracle.reuse_first_anchor()  # computing an answer would interrupt the full load
             plans = self.oracle.plans
             self.case = meter.case = plans[0].case
             scratch = {name: max(plan.scratch[name] for plan in plans) for name in plans[0].scratch}

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from stressgpu.machine.buffers import Tolerance
+from stressgpu.machine.buffers import Buffer, Tolerance
 from stressgpu.machine.protocols import Device, ExecutionPlan
 from stressgpu.model.dtypes import NumberFormat
 from stressgpu.model.seeds import derive
@@ -48,8 +48,16 @@ class ContractionOracle(Oracle):
         repeats = plan.numerics.repeatable and not self._number.is_integer
         self.checks = ("anchor", "repeat") if repeats else ("anchor",)
         self._samples: dict[int, Future[Block]] = {}  # by the round's seed
+        self._stored_answer: Buffer | None = None
+        self._anchor_seed: int | None = None  # of the stored answer, once it has been computed
+
+    def reuse_first_anchor(self) -> None:
+        if "repeat" in self.checks:  # otherwise the inputs would never change
+            self._stored_answer = self._device.allocate(self._contraction.out.bytes)
 
     def round(self, kind: str, seed: int) -> Round:
+        if kind == "anchor" and self._anchor_seed is not None:
+            seed = self._anchor_seed
         seeds = {tensor.name: derive(seed, tensor.name) for tensor in self.inputs}
         patterns: dict[str, Pattern]
         if kind == "anchor":
@@ -62,7 +70,14 @@ class ContractionOracle(Oracle):
 
     def write_answer(self, current: Round, operands: Operands) -> Mapping[str, Tolerance]:
         a, b = (operands.inputs[tensor.name] for tensor in self.inputs)
-        self._device.contract_integers(self._contraction, a, b, operands.expected[self._contraction.out.name])
+        answer, stored = operands.expected[self._contraction.out.name], self._stored_answer
+        if stored is not None and current.seed == self._anchor_seed:
+            self._device.copy(answer.payload(), stored)
+        else:
+            self._device.contract_integers(self._contraction, a, b, answer)
+            if stored is not None:
+                self._device.copy(stored, answer.payload())
+                self._anchor_seed = current.seed
         whole = integer_pattern(self._terms, self._number.exact_up_to, 0)
         return {
             self._contraction.out.name: Tolerance(

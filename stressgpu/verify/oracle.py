@@ -42,6 +42,9 @@ class Oracle(ABC):
     def round(self, kind: str, seed: int) -> Round:
         """Returns the inputs of one round."""
 
+    def reuse_first_anchor(self) -> None:  # noqa: B027 (optional)
+        """Makes later anchors use the first one's inputs and answer, so that it is computed only once."""
+
     def start_reference(self, current: Round) -> None:  # noqa: B027 (optional)
         """Starts the CPU's part of `confirm_answer` early, so that it runs while the GPU is working."""
 

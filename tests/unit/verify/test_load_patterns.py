@@ -4,6 +4,7 @@ import time
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 
 from stressgpu.machine.simulator import device as simulated
@@ -14,6 +15,7 @@ from stressgpu.ops.operation import CaseContext
 from stressgpu.ops.registry import operation_for
 from stressgpu.verify import load_patterns
 from stressgpu.verify.contraction_oracle import ContractionOracle
+from stressgpu.verify.mismatches import MismatchError
 from tests.support.devices import Tape, open_device
 
 GEMM = GemmCase(dtype="fp32", m=64, n=64, k=64)
@@ -47,6 +49,7 @@ def card(monkeypatch):
             target=device, trial=trial, until=state.now + seconds, meter=tape.meter(GEMM),
             memory_limit=None, excluded_cases=(), kept={},
         )  # fmt: skip
+        context.meter.is_background = trial.is_background
         operation_for(GEMM).run(context)
         context.meter.report()
         assert tape.total("calls") == tape.total("checked_calls") > 0
@@ -108,3 +111,27 @@ def test_the_background_runs_while_a_timed_case_waits_for_its_first_references(c
     )
     card.run(3, tape, conditions=Conditions(background=Background(GEMM, "set-up")))
     assert waits == [("anchor", "set-up"), ("repeat", "set-up"), ("repeat", "calls")]
+
+
+@pytest.mark.parametrize(("is_background", "computed"), [(False, 3), (True, 1)])
+def test_a_background_computes_the_answer_of_its_anchors_once(card, monkeypatch, is_background, computed):
+    tape, device = Tape(), open_device("simulated")
+    tape.command, card.seconds_for = lambda: "run", lambda case: 0.2
+    monkeypatch.setattr(device, "contract_integers", kernel := MagicMock(wraps=device.contract_integers))
+    card.run(75, tape, is_background=is_background)
+    assert kernel.call_count == computed
+
+
+def test_a_backgrounds_later_anchor_still_finds_a_wrong_element(card, monkeypatch):
+    def launched(launch):
+        card.now += 0.2
+        values = launch.output.view(np.float32)
+        if card.now > 1010 and (values == values.round()).all():  # only an anchor has whole numbers
+            values.flat[101] += 1
+
+    tape = Tape()
+    tape.command = lambda: "run"
+    monkeypatch.setattr(open_device("simulated").fault, "launched", launched)
+    with pytest.raises(MismatchError) as error:
+        card.run(75, tape, is_background=True)
+    assert (error.value.mismatch.check, error.value.mismatch.index) == ("anchor", 101)
