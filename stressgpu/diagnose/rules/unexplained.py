@@ -1,6 +1,6 @@
 """The finding for faults that no rule explains: what was tried, and which step could find the cause."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from stressgpu.diagnose.damage import needs_search_for_writer
 from stressgpu.diagnose.evidence import Evidence
@@ -39,6 +39,29 @@ def _repeat_command(
     return f"stressgpu burn {options}"
 
 
+def _most_informative(investigations: Sequence[InvestigationResults]) -> InvestigationResults:
+    return next((each for each in investigations if each.came_back), investigations[0])
+
+
+def _describe_experiments(investigations: Sequence[InvestigationResults]) -> Iterator[str]:
+    """Yields the results of one investigation. In one list, those of several would seem to disagree."""
+    if not investigations:
+        return
+    investigation = _most_informative(investigations)
+    if len(investigations) > 1:
+        case = investigation.fault.case
+        yield (
+            f"Triage examined {len(investigations)} faults, and the report lists all of its experiments. "
+            f"The following results are for {f'the case {case.label}' if case else 'one of them'}."
+        )
+    # If the fault did not occur again, one sentence replaces all the experiments that were not run.
+    for result in investigation.arms.values():
+        if result.tries or (investigation.came_back and result.change != "nothing"):
+            yield investigation.sentence(result)
+    if not investigation.came_back:
+        yield "The fault did not occur again, so no experiment could show what fixes it."
+
+
 def _next_step(
     faults: Sequence[Fault], investigations: Sequence[InvestigationResults], evidence: Evidence
 ) -> str:
@@ -53,7 +76,7 @@ def _next_step(
         return f"The display watchdog stopped a kernel. Stop the desktop session, and run `{command}`."
     if not investigations or not evidence.started.traits.runs_full_triage:
         return f"Run `{command}`, which has time to find the cause by experiment."
-    investigation = next((each for each in investigations if each.came_back), investigations[0])
+    investigation = _most_informative(investigations)
     undecided = {each.change for each in investigation.experiments() if each.outcome == "undecided"}
     if undecided and not (evidence.ended and evidence.ended.how in ("finished", "fail-fast")):
         return f"The run stopped before triage had finished. Run `{command}`, and let it finish."
@@ -104,16 +127,5 @@ def unexplained(
             "The host's CPU or RAM is faulty. That could cause this fault, and makes experiments unreliable."
         )
         return RuleResult("unexplained", "possible", (sentence,), "Fix the host, and run the burn again.")
-    sentences: list[str] = []
-    for investigation in investigations:
-        # If the fault did not occur again, one sentence replaces all the experiments that were not run.
-        results = [
-            result
-            for result in investigation.arms.values()
-            if result.tries or (investigation.came_back and result.change != "nothing")
-        ]
-        sentences += map(investigation.sentence, results)
-        if not investigation.came_back:
-            sentences.append("The fault did not occur again, so no experiment could show what fixes it.")
-    distinct = tuple(dict.fromkeys(sentences)) or ("No experiment was run on this fault.",)
-    return RuleResult("unexplained", "possible", distinct, _next_step(faults, investigations, evidence))
+    sentences = tuple(_describe_experiments(investigations)) or ("No experiment was run on this fault.",)
+    return RuleResult("unexplained", "possible", sentences, _next_step(faults, investigations, evidence))

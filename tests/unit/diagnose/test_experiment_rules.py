@@ -282,6 +282,14 @@ def test_an_unexplained_finding_says_which_experiment_could_not_be_run():
     assert any("not run" in each and NOT_RUN.problem in each for each in finding.evidence)
 
 
+def test_an_unexplained_finding_does_not_mix_the_results_of_two_faults():
+    never_again = investigation(wrong(), baseline=".")
+    recurring = investigation(WRONG_GEMM, number=2, light=FAILS)
+    [alone], [both] = report_of(*recurring).findings, report_of(*never_again, *recurring).findings
+    assert "Triage examined 2 faults" in both.evidence[1] and GEMM.label in both.evidence[1]
+    assert both.evidence[2:-1] == alone.evidence[1:]
+
+
 @pytest.mark.parametrize(
     ("other", "expected"),
     [
