@@ -72,7 +72,7 @@ class Track:
 
     def __init__(self) -> None:
         self.running: Span | None = None
-        self.processes = 1
+        self.loops = 1  # that report work at the same time: one for each thread of each process
         self.flops, self.bytes = Rate(), Rate()
         self.worked_at = 0.0
         self.latest: events.TelemetrySample | None = None
@@ -187,9 +187,9 @@ class Timeline:
                 track = self._tracks[event.gpu]
                 track.worked_at = time = event.time - self._started_at
                 if event.flops:
-                    track.flops.add(time, event.seconds, event.flops, track.processes)
+                    track.flops.add(time, event.seconds, event.flops, track.loops)
                 if event.bytes:
-                    track.bytes.add(time, event.seconds, event.bytes, track.processes)
+                    track.bytes.add(time, event.seconds, event.bytes, track.loops)
         else:
             self._add_other(event, max(0.0, event.time - self._started_at))
 
@@ -201,7 +201,7 @@ class Timeline:
                 self.latest_workload = event.workload
                 self._tracks[event.gpu].begin(event.workload, time)
                 how = event.conditions
-                self._tracks[event.gpu].processes = max(1, how.processes) + (how.background is not None)
+                self._tracks[event.gpu].loops = max(1, how.processes * how.threads) + bool(how.background)
             case events.TrialEnded():
                 self._tracks[event.gpu].end(time)
             case events.FaultSeen(fault=fault):
@@ -225,8 +225,8 @@ class Timeline:
         """Returns a GPU's state at a Unix time, without old readings, because the GPU may have stopped."""
         track = self._tracks.get(gpu) or Track()
         sample = track.latest if track.latest and time - track.latest.time < _STALE_SECONDS else None
-        # The latest second for which every process has reported its work.
-        second = int(track.worked_at) - (1 if track.processes == 1 else 2)
+        # The latest second for which every loop has reported its work.
+        second = int(track.worked_at) - (1 if track.loops == 1 else 2)
         working = time - self._started_at - track.worked_at < _STALE_SECONDS
         return CurrentState(
             track.running.workload if track.running else None,

@@ -92,14 +92,14 @@ class Series:
 
 
 class Rate:
-    """The work done in each second, summed over all processes that share the GPU."""
+    """The work done in each second, summed over all processes and threads that share the GPU."""
 
     def __init__(self) -> None:
         self._closed = Series(gap_seconds=1.0)
         self._open: dict[int, list[float]] = {}  # by second: [work done, fraction of the second busy]
 
-    def add(self, end: float, seconds: float, work: int, processes: int) -> None:
-        """Spreads `work` evenly over the `seconds` before `end`."""
+    def add(self, end: float, seconds: float, work: int, loops: int) -> None:
+        """Spreads `work` evenly over the `seconds` before `end`. It is from one of `loops` parallel loops."""
         rate, start = work / seconds, end - seconds
         if seconds > _MAX_WORK_SECONDS or start < 0:
             start = max(0.0, end - _MAX_WORK_SECONDS)
@@ -109,7 +109,7 @@ class Rate:
             second += 1
             overlap = (second if second < end else end) - start
             totals[0] += rate * overlap
-            totals[1] += overlap / processes
+            totals[1] += overlap / loops
             start = second
 
     def _open_second(self, second: int) -> list[float]:

@@ -10,8 +10,9 @@ from stressgpu.diagnose.activity_over_time import MAX_MARKS, MAX_SPANS, CurrentS
 from stressgpu.diagnose.time_series import MAX_BUCKETS, Series
 from stressgpu.model import events
 from stressgpu.model.faults import Fault
-from stressgpu.model.trials import Conditions
+from stressgpu.model.trials import Background, Conditions
 from tests.support.event_builders import START, evidence_of, journal, worked
+from tests.support.fault_builders import CONV
 
 GPU = "GPU-0"
 
@@ -32,8 +33,8 @@ def sample(time, **readings):
     return events.TelemetrySample(gpu=GPU, time=time, **readings)
 
 
-def trial_started(time, workload, processes=1):
-    conditions = Conditions(processes=processes)
+def trial_started(time, workload, processes=1, **others):
+    conditions = Conditions(processes=processes, **others)
     return events.TrialStarted(gpu=GPU, time=time, workload=workload, seconds=1, conditions=conditions)
 
 
@@ -112,6 +113,12 @@ def test_throughput_is_that_of_the_whole_gpu(processes, ends, expected):
         expected
     )
     assert timeline.now(GPU, START + ends[-1]).flops == pytest.approx(expected)
+
+
+def test_the_work_of_threads_is_added_to_that_of_the_background():
+    started = trial_started(1, "handles", threads=4, background=Background(CONV))
+    work = (worked(GPU, "handles", time=end, flops=each) for end in range(2, 7) for each in (600, 1, 1, 1, 1))
+    assert timeline_of(started, *work).now(GPU, START + 6).flops == pytest.approx(604)
 
 
 def test_the_current_values_expire_when_a_gpu_stops_reporting():
