@@ -54,6 +54,7 @@ SYMPTOMS: dict[str, Weights] = {
     "host-allocation": {MEMORY: 4, ARCH: 3.5, MISMATCH: 3, PROGRAM: 1.5},
     "out-of-memory": {MEMORY: 6, PROGRAM: 1, STATE: 1},
     "memory-tight": {MEMORY: 7},
+    "driver-allocation": {MEMORY: 6, DRIVER_BUG: 3},
     "allocator-assertion": {MEMORY: 7, STATE: 3},
     "internal": _ANY_CAUSE | {MEMORY: 5, CUDNN: 3, MISMATCH: 3, CACHE: 2.4, STATE: 2, PROGRAM: 2},
     "execution": _ANY_CAUSE | {MEMORY: 4, CUDNN: 3.6, PROGRAM: 3.4, ARCH: 3.2, MISMATCH: 3},
@@ -75,6 +76,7 @@ SYMPTOMS: dict[str, Weights] = {
     "nccl-network": {PROGRAM: 6, PCIE: 3, STATE: 1},
     "nvlink-multicast": {STATE: 7, PCIE: 3, DRIVER_BUG: 2.5},
     "driver-crash": {DRIVER_BUG: 8, STATE: 2, HOST: 2},
+    "driver-start": {STATE: 6, DRIVER: 3.5, DRIVER_BUG: 3, LOST: 2.5, MEMORY: 2},
     "driver-library": {DRIVER: 7, MISSING: 3, MISMATCH: 2, STATE: 1.5},
     "symbol": {ARCH: 4.5, DRIVER: 4, MISMATCH: 3.5},
     "no-algorithm": {MEMORY: 5, MISMATCH: 4, ARCH: 2, CUDNN: 2, MISSING: 2, LARGE: 1.5, PROGRAM: 1}
@@ -92,9 +94,13 @@ SYMPTOMS: dict[str, Weights] = {
     "no-context": _ANY_HARDWARE | {STATE: 5, DRIVER: 2, LOST: 2, WATCHDOG: 1.5, MEMORY: 1, PROGRAM: 1},
     "no-driver": {NO_GPU: 4, STATE: 3, DRIVER: 3, LOST: 1.5},
     "driver": {DRIVER: 6, MISMATCH: 2, NO_GPU: 1.5},
-    "container-start": {STATE: 6, NO_GPU: 3.5, DRIVER: 3},
+    "container-start": {STATE: 6, NO_GPU: 3.5, DRIVER: 3, LOST: 3},
     "driver-lacks-gpu": {DRIVER: 9, ARCH: 2},
     "unsigned-module": {NO_GPU: 7, STATE: 3},
+    "wrong-module": {DRIVER: 9, STATE: 3},
+    "fabric-manager-version": {DRIVER: 9},
+    "gpu-not-woken": {STATE: 6, DRIVER_BUG: 4.5, PCIE: 4, LOST: 4},
+    "gpu-hung": _ANY_HARDWARE | {DRIVER_BUG: 5, STATE: 4, LOST: 3.5, COMPUTE: 2.5},
     "gpu-taken": {STATE: 7, NO_GPU: 4},
     "no-address-space": {PCIE: 9, STATE: 2},
     "gpu-not-started": _GPU_NOT_STARTED,
@@ -166,7 +172,9 @@ SYMPTOMS_BY_XID_SUBJECT = {
     "other": "unknown-xid",
 }
 # These can follow from another failure, or be harmless, so they count only if the text names no other.
-FOLLOW_ON_SYMPTOMS = {"no-toolkit", "collective-timeout", "nccl-error", "recovery"}
+FOLLOW_ON_SYMPTOMS = {
+    "no-toolkit", "collective-timeout", "nccl-error", "recovery", "gpu-hung", "driver-allocation",
+}  # fmt: skip
 
 _REPEATABLE = {COMPUTE: -1.5, VRAM: -1, POWER: -1.5, HEAT: -1, HOST: -1.5, PCIE: -1}
 _NOT_THE_INSTALLATION: Weights = {MISMATCH: -2, MISSING: -2, ARCH: -2, DRIVER: -2}

@@ -18,17 +18,29 @@ from stressgpu.model.report import Finding, Notice
 from stressgpu.model.text_facts import TextFacts
 
 _MIN_WEIGHT_TO_WARN = 4
-_HOST_OUT_OF_MEMORY = Notice(
-    None,
-    "The host ran out of RAM. This is not a fault of the GPU or its libraries.",
-    "Use smaller arrays or fewer data loader processes, or give the job more RAM and shared memory.",
-)
+# The kinds of message that show a problem, but point to none of the causes.
+OTHER_PROBLEMS = {
+    "host-out-of-memory": Notice(
+        None,
+        "The host ran out of RAM. This is not a fault of the GPU or its libraries.",
+        "Use smaller arrays or fewer data loader processes, or give the job more RAM and shared memory.",
+    ),
+    "inforom": Notice(
+        None,
+        "The driver cannot read the GPU's InfoROM, which stores its settings and its record of errors.",
+        "Switch the machine off and on. If `nvidia-smi` still warns of it, tell the seller or provider.",
+    ),
+}
 _WHY_HARMLESS = {
     "plan-failed": "PyTorch tried a cuDNN plan that does not support the operation, and then used another",
     "factory-registered": "two parts of TensorFlow or XLA register the same library, and the first is used",
     "numa-node": "the machine reports no NUMA node for the GPU, so TensorFlow uses node 0",
     "no-tensorrt": "TensorFlow needs TensorRT only for programs that convert a model to it",
 }
+
+
+def _other_problems(facts: TextFacts) -> list[Notice]:
+    return [notice for kind, notice in OTHER_PROBLEMS.items() if kind in facts.messages]
 
 
 def _harmless_notices(facts: TextFacts) -> list[Notice]:
@@ -42,10 +54,8 @@ def _harmless_notices(facts: TextFacts) -> list[Notice]:
 
 def why_no_finding(facts: TextFacts) -> Notice:
     """Returns what to tell the user about a text that gave no finding."""
-    if "host-out-of-memory" in facts.messages:
-        return _HOST_OUT_OF_MEMORY
-    if harmless := _harmless_notices(facts):
-        return harmless[0]
+    if known := _other_problems(facts) or _harmless_notices(facts):
+        return known[0]
     if facts.other_tests:
         message = f"The text shows that {listed(map(describe_test, facts.other_tests))}."
         return Notice(
@@ -79,9 +89,8 @@ def text_warnings(facts: TextFacts, findings: Sequence[Finding]) -> Iterator[Not
     for check in (*kernel_log_checks(installation, ()), *variable_checks(facts.variables)):
         if check.status == "warning":
             yield Notice(None, check.message, check.next_step)
-    if "host-out-of-memory" in facts.messages:
-        yield _HOST_OUT_OF_MEMORY
-    elif "host-allocation" in map(symptom_of, facts.failures):
+    yield from _other_problems(facts)
+    if "host-out-of-memory" not in facts.messages and "host-allocation" in map(symptom_of, facts.failures):
         message = (
             "HOST_ALLOCATION_FAILED can mean that the host's memory ran out, but cuDNN also returns it for "
             "other errors."

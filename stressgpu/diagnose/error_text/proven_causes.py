@@ -36,6 +36,18 @@ _NO_ACCESS = "The driver is installed, but this process cannot access it."
 # Where an installation rule gives the same reason, both use one constant, so that a finding states it once.
 MESSAGE_MEANINGS = {
     "out-of-memory": _Meaning("gpu-memory-exhausted", "likely", installation.ALLOCATION_FAILED),
+    "no-cache-memory": _Meaning(
+        "gpu-memory-exhausted", "likely", "The model leaves too little GPU memory for the server's cache.",
+    ),
+    "no-cuda-provider": _Meaning("library-missing", "likely", "This build of ONNX Runtime cannot use CUDA."),
+    "no-compiler": _Meaning("library-missing", "likely", "A package needs the CUDA toolkit's compiler."),
+    "no-link-library": _Meaning("library-missing", "likely", "The linker did not find the driver's library."),
+    "engine-version": _Meaning("library-mismatch", "likely", "Another version of TensorRT built the engine."),
+    "engine-gpu": _Meaning("arch-unsupported", "likely", "The engine was built for another kind of GPU."),
+    "fabric-manager-version": _Meaning(
+        "driver-mismatch", "likely", "The fabric manager and the driver have different versions.",
+    ),
+    "no-peer-access": _Meaning("unsupported-operation", "likely", "These GPUs do not support peer access."),
     "missing-library": _Meaning("library-missing", "likely", "A required library could not be loaded."),
     "no-container-runtime": _Meaning(
         "library-missing", "likely", "The container engine is not set up to use NVIDIA's GPUs.",
@@ -56,6 +68,7 @@ MESSAGE_MEANINGS = {
     "old-driver": _Meaning("driver-mismatch", "likely", "The driver is too old for this version of CUDA."),
     "no-access": _Meaning("driver-state", "likely", _NO_ACCESS),
     "no-permission": _Meaning("driver-state", "likely", _NO_ACCESS),
+    "access-blocked": _Meaning("driver-state", "likely", _NO_ACCESS),
     "unsupported-gpu": _Meaning("arch-unsupported", "likely", installation.NO_KERNEL_FOR_GPU),
     "unknown-architecture": _Meaning(
         "arch-unsupported", "likely", "The compiler does not support this GPU's architecture.",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from stressgpu.diagnose.rules.installation import CALLS_THAT_START_CUDA
 from stressgpu.diagnose.xid_categories import HARDWARE_XIDS, subject_of
 from stressgpu.model.faults import Fault, FaultKind
 from stressgpu.model.installation import KernelMessage
@@ -37,9 +38,13 @@ _SYMPTOM_PATTERNS = {
     "link": "Nvlink",
     "contained": "Contained",
 }
+_SYMPTOMS_WHEN_CUDA_STARTS = {
+    "symbol": "driver-library",
+    **dict.fromkeys(("allocation", "bad-argument", "not-available"), "driver-start"),
+}
 _START_UP_SYMPTOMS = {
     "start-up", "no-handle", "no-dnn", "initialisation", "unavailable", "no-context", "no-driver", "driver",
-    "driver-library",
+    "driver-library", "driver-start",
 }  # fmt: skip
 # The kinds of message that show a fault. The kind of the message is also the fault's symptom.
 _FAULT_KINDS_BY_MESSAGE: dict[str, FaultKind] = {
@@ -66,8 +71,8 @@ def symptom_of(failure: Failure) -> str:
     name = failure.cuda_error or error_name(failure)
     matches = (symptom for symptom, pattern in _SYMPTOM_PATTERNS.items() if re.search(pattern, name))
     symptom = next(matches, "execution")
-    if symptom == "symbol" and failure.call in ("cuInit", "cudaGetDeviceCount"):
-        return "driver-library"
+    if failure.call in CALLS_THAT_START_CUDA:
+        return _SYMPTOMS_WHEN_CUDA_STARTS.get(symptom, symptom)
     creates_handle = re.fullmatch(r"cu(dnn|blas)Create(_v2)?", failure.call or "")
     return "no-handle" if creates_handle and symptom in ("internal", "execution", "mapping") else symptom
 

@@ -33,6 +33,8 @@ ASSERTION_FAILED = (
 )
 FORKED_AFTER_INIT = "A child process cannot use CUDA if its parent initialised CUDA before the fork."
 NO_KERNEL_FOR_GPU = "The library has no kernels for this GPU."
+# These use no GPU memory and take nothing from the program, so their errors do not have the usual meaning.
+CALLS_THAT_START_CUDA = ("cuInit", "cudaGetDeviceCount")
 _REINSTALL = "Reinstall cuDNN: `pip install --force-reinstall nvidia-cudnn-cu12` (or `-cu13`)."
 _ALLOCATION = re.compile(f"{OUT_OF_MEMORY}|OUT_OF_MEMORY|ALLOC_FAILED|ALLOCATION_FAILED|out of memory")
 _WRONG_VERSION = re.compile("(SUBLIBRARY|STATUS)_VERSION_MISMATCH|undefined symbol")
@@ -231,7 +233,8 @@ def _leak(fault: Fault, known: Circumstances) -> RuleResult | None:
 def _user_program(fault: Fault, known: Circumstances) -> RuleResult | None:
     if (program := known.program) is None:
         return None
-    if _matches(fault, _ALLOCATION) and not _matches(fault, "HOST_ALLOCATION"):
+    may_use_gpu_memory = not (fault.call in CALLS_THAT_START_CUDA or _matches(fault, "HOST_ALLOCATION"))
+    if may_use_gpu_memory and _matches(fault, _ALLOCATION):
         step = "Use a smaller batch, or stop the other programs that `nvidia-smi` lists."
         return RuleResult("gpu-memory-exhausted", "likely", (ALLOCATION_FAILED,), step)
     if _matches(fault, "cudaErrorAssert"):

@@ -57,6 +57,8 @@ _NOT_AN_ERROR = {
     "fork-warning",
     "driver-assertion",
     "no-toolkit",
+    "inforom",
+    "driver-allocation",
 }
 
 

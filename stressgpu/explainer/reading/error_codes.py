@@ -87,7 +87,7 @@ _CUDA_ERROR_PREFIX = (
     r"(?:cuda(?: runtime| driver| kernel)? ?(?:error|failure|status|failed with error)|"
     r"cu(?:da[a-z]{3,30}|init)(?:\(\))? (?:failed|error|returned)(?:\. status)?|"
     r"(?:init|initiali[sz]e) cuda|error \[cuda\]|cuda error(?: \d{1,3})? at \S{1,200}(?=: )|"
-    r"an error\? error|line=\d{1,6} error=|cudaerror_t)"
+    r"error code \d: cuda (?:runtime|driver)|an error\? error|line=\d{1,6} error=|cudaerror_t)"
     r"(?: ?\(?\d{1,3}\)?| \d{1,3} [a-z]{2,8})?[ :,=(\['\"-]{1,5}"
 )
 # What programs print before a CUDA error's number: "CUDA error ", "cuInit returned ", "cudaError_t(".

@@ -27,7 +27,16 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"failed to allocate memory for requested buffer of size \d+",  # ONNX Runtime
         r"available memory of \d+ is smaller than requested bytes",
         r"free memory on device .{1,50}? on startup is less than desired",  # vLLM
+        r"outofmemoryerror: allocation on device",  # PyTorch with CUDA's own allocator
     ),
+    # The model fits, but an inference server has too little GPU memory left for its cache.
+    "no-cache-memory": (
+        r"no available memory for the cache blocks",  # vLLM
+        r"larger than the (?:available kv cache memory|maximum number of tokens that can be stored in kv)",
+        r"not enough memory\. please try to increase --mem-fraction-static",  # SGLang
+    ),
+    # The driver could not allocate memory. It also logs this when programs continue.
+    "driver-allocation": (r"check failed: out of memory \[nv_err_no_memory\]",),
     # An allocation of GPU memory failed, but the framework may have continued.
     "memory-tight": (r"ran out of memory trying to allocate", r"failed to allocate [^:]{0,60} from device"),
     # PyTorch asks NVML about memory, mostly after a failed allocation. MIG and Jetson refuse the call.
@@ -56,7 +65,9 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"loadlibrary failed with error 126",  # ONNX Runtime
         rf"winerror 126\].{{0,300}}?\b{_CUDA_LIBRARY}(?<=\.dll)",
         # NCCL and TensorFlow also print this about optional libraries, so only an ImportError counts.
-        r"(?<=importerror: )lib(?:nccl|cupti|cufile|nvshmem)[\w.]{0,30}: cannot open shared object file",
+        r"(?<=importerror: )lib(?:nccl|cupti|cufile|nvshmem|nvinfer)[\w.]{0,30}: cannot open shared object",
+        rf"failed to open {_CUDA_LIBRARY}(?<!\.)",  # NVRTC
+        r"invalid handle\. cannot load symbol cu\w+",  # cuDNN
         r"libdevice not found at",
         r"couldn't find a suitable version of ptxas",  # XLA
         r"torch not compiled with cuda enabled",
@@ -70,6 +81,14 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"applied workaround for cudnn issue, install nvrtc",
         r"failed to create cudaexecutionprovider",  # ONNX Runtime
     ),
+    # The ONNX Runtime in use is a build without CUDA.
+    "no-cuda-provider": (r"provider 'cudaexecutionprovider' is not in available provider names",),
+    # A package could not compile its kernels, because it found no CUDA toolkit or no libcuda.so to link.
+    "no-compiler": (
+        r"(?<=error: )cuda_home (?:environment variable is not set|does not exist)",
+        r"(?<=error: )could not find nvcc and default cuda_home",
+    ),
+    "no-link-library": (r"ld: cannot find -lcuda\b", r"(?<=error: )libcuda\.so cannot found"),
     # XLA did not find the CUDA toolkit. Only some programs need it.
     "no-toolkit": (r"can't find libdevice directory",),
     # The container engine has no NVIDIA runtime.
@@ -79,7 +98,10 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"unresolvable cdi devices nvidia\.com/gpu",
     ),
     # The container runtime could not use the host's driver.
-    "container-start": (r"nvidia-container-cli: initialization error: driver (?:rpc )?error",),
+    "container-start": (
+        r"nvidia-container-cli: initialization error: driver (?:rpc )?error",
+        r"nvidia-container-cli: (?:detection error: nvml error|device error: \S{1,60} unknown device)",
+    ),
     # A framework rejected the version of a library.
     "wrong-version": (
         r"loaded runtime cudnn library: .{1,60}? but source was compiled with:? [\d.]*\d",  # TensorFlow, XLA
@@ -107,6 +129,9 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"(?<=importerror: )\S{1,300} undefined symbol: _zn?k?(?:3c10|2at|5torch)",
         r"operator torchvision::nms does not exist",
     ),
+    # A TensorRT engine was built with another version of TensorRT, or on another kind of GPU.
+    "engine-version": (r"engine plan file is not compatible with this version of tensorrt",),
+    "engine-gpu": (r"engine plan file is generated on an incompatible device",),
     # The PTX assembler, or the one in the driver, is older than the compiler.
     "old-assembler": (r"unsupported \.version [\d.]+; current version is",),
     # A framework warned about versions, and continued.
@@ -119,6 +144,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"(?<=: )driver/library version mismatch",
         r"kernel version [\d.]+ does not match dso version [\d.]*\d",
     ),
+    "fabric-manager-version": (r"driver interface version [\d.]+ do(?:es)?n't match with driver version",),
     # The driver is too old for the CUDA version.
     "old-driver": (
         r"nvidia driver on your system is too old(?: \(found version \d+\))?",
@@ -129,9 +155,17 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     "driver-lacks-gpu": (r"installed in this system is (?:nvrm: )?not supported by (?:the|open)",),
     # The kernel module could not be loaded, or could not take the GPU.
     "unsigned-module": (r"could not insert 'nvidia\w{0,20}': (?:key was rejected|required key)",),
+    "wrong-module": (r"could not insert 'nvidia\w{0,20}': (?:unknown symbol|exec format error)",),
     "gpu-taken": (r"nvidia probe routine was not called for \d+ device",),
     "no-address-space": (r"pci i/o region assigned to your nvidia device is invalid",),
-    "gpu-not-started": (r"unable to determine the device handle for gpu ?[\w:.]*: not found",),
+    "gpu-not-started": (
+        r"unable to determine the device handle for gpu ?[\w:.]*: not found",
+        r"unexpected wpr2 already up|cannot initialize gsp firmware",
+    ),
+    # The GPU did not return from a power-saving state.
+    "gpu-not-woken": (r"nvidia [\da-f:.]{12}: (?:unable to|can't) change power state from d3\w+ to d0",),
+    # The driver waits for a GPU that has stopped. An Xid usually comes first.
+    "gpu-hung": (r"error while waiting for gpu progress", r"rc watchdog: gpu is probably locked"),
     # A framework suggests that the driver may be too old.
     "driver-hint": (
         r"possibly insufficient driver version(?:: [\d.]*\d)?",
@@ -149,6 +183,8 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"nvml[^.]{0,20}driver not loaded",
         r"libnvidia-ml\.so\.1: cannot open shared object file|couldn't find libnvidia-ml\.so",
         r"module nvidia not found in directory",
+        r"could not insert 'nvidia\w{0,20}': no such device",
+        r"attempting to deserialize object on a cuda device",  # PyTorch
         r"wsl environment detected but no adapters were found",
     ),
     # CUDA could not be initialised.
@@ -156,6 +192,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     # NVML could not access the GPU, which often happens in a container.
     "no-access": (r"failed to initialize nvml: unknown error",),
     "no-permission": (r"failed to initialize nvml: insufficient permissions",),
+    "access-blocked": (r"(?<=: )gpu access blocked by the operating system",),
     # The framework was not built for this GPU's architecture.
     "unsupported-gpu": (
         r"cuda capability sm_\d+ is not compatible with the current pytorch",
@@ -166,6 +203,9 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"gpu architecture in your current machine is \w+, which is not compatible",  # Paddle
         r"mismatched gpu architecture",
         r"is not compatible with devices with sm ?< ?[\d.]*\d",
+        r"has no device code compatible with cuda arch \d+",  # llama.cpp
+        r"target gpu sm \d+ is not supported by this tensorrt",
+        r"too old to be supported by the triton gpu compiler",
     ),
     # A compiler does not know this GPU's architecture.
     "unknown-architecture": (
@@ -235,7 +275,12 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"(?<=error: )the head dim must be <= \d+",  # JAX's cuDNN attention
         r"type fp8\w+ not supported in this architecture",  # Triton
         r"(?<=: )out of resource: shared memory, required: \d+, hardware limit: \d+",
+        r"feature '[^']{1,60}' requires \.target sm_\d+ or higher",  # ptxas
+        r"(?<=error: )torch\._scaled_mm is only supported on cuda devices with",
+        r"(?<=error: )requested \w{1,20} compute type, but the target device",  # CTranslate2
     ),
+    # Accelerate refuses GPUs that cannot access each other's memory.
+    "no-peer-access": (r"(?<=error: )using rtx [\w ]{4,20} doesn't support faster communication",),
     # cuDNN built a plan for attention, and the plan then failed.
     "attention-failed": (r"mha_graph(?:\.|->)execute(?=\(.{0,100}?(?:to be true|internal assert failed))",),
     # PyTorch's anomaly detection found the first function that gave a NaN.
@@ -341,7 +386,8 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     "lost": (
         # Only the forms that nvidia-smi and NVML print. `log_parsers.kernel_log` reads the kernel's.
         r"(?:(?<=[\dl]: )|(?<=lost: )|(?<=error: ))gpu is lost|gpu is lost(?=\. ####)",
-        r"unable to determine the device handle for gpu ?[\w:.]*(?=: (?!not found|insufficient perm))",
+        r"unable to determine the device handle for gpu ?[\w:.]*(?=: "
+        r"(?!not found|insufficient|unable to communicate with gpu because it is insufficiently))",
     ),
     # nvidia-smi shows ERR! or asks for a reset.
     "smi-error": (r"err!(?= (?:\d+c|err!|/|p\d)|\|)", r"gpu requires reset"),
@@ -371,7 +417,12 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     "hardware-slowdown": (r"hw slowdown" + _ACTIVE,),
     "software-thermal-slowdown": (r"sw thermal slowdown" + _ACTIVE,),
     # The driver reports that a power cable is not connected.
-    "power-cable": (r"does not have the necessary (?:external )?power cables",),
+    "power-cable": (
+        r"does not have the necessary (?:external )?power cables",
+        r"(?<=: )insufficient (?:external )?power\b|because it is insufficiently powered",
+    ),
+    # The GPU's record of its settings and errors cannot be read. Programs can still work.
+    "inforom": (r"inforom is corrupted at gpu [\da-f:.]{7,16}(?<!\.)", r"(?<=: )corrupted inforom"),
 }  # fmt: skip
 
 # Warnings that frameworks print when all is well.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stressgpu.diagnose.error_text import cause_weights, proven_causes, to_faults
+from stressgpu.diagnose.error_text import cause_weights, notices, proven_causes, to_faults
 from stressgpu.explainer.reading.message_patterns import MESSAGES
 from stressgpu.explainer.reading.symptom_patterns import REMARKS
 from stressgpu.model.causes import SIDES
@@ -33,6 +33,10 @@ DECISIVE_TEXTS = {
         "THCudaCheck FAIL file=THCStorage.cu line=58 error=2 : out of memory",
         "The training does not work\nRuntimeError: CUDA out of memory.",
         "Triton Error [CUDA]: out of memory",
+        "torch.OutOfMemoryError: Allocation on device",
+        "[E] 1: [defaultAllocator.cpp::allocate::20] Error Code 1: Cuda Runtime (out of memory)",
+        "ValueError: No available memory for the cache blocks. Try increasing `gpu_memory_utilization`",
+        "RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.",
         "ValueError: Free memory on device (3.2/79.1 GiB) on startup is less than desired GPU memory",
         "CUDA error 2 at /src/ggml-cuda.cu:5661: out of memory",
         "NCCL WARN Cuda failure 2 'out of memory'\nncclUnhandledCudaError: Call to CUDA function failed.",
@@ -46,6 +50,12 @@ DECISIVE_TEXTS = {
         "PreconditionNotMetError: Cannot load cudnn shared library. Cannot invoke method cudnnGetVersion.",
         "Could not load dynamic library 'libcudnn.so.8'; dlerror: libcudnn.so.8: cannot open shared object",
         "CUDNN error(1008)",
+        "Invalid handle. Cannot load symbol cublasLtGetVersion",
+        "nvrtc: error: failed to open libnvrtc-builtins.so.12.1.",
+        "ImportError: libnvinfer.so.8: cannot open shared object file: No such file or directory",
+        "UserWarning: Specified provider 'CUDAExecutionProvider' is not in available provider names.",
+        "OSError: CUDA_HOME environment variable is not set.",
+        "/usr/bin/ld: cannot find -lcuda: No such file or directory",
         "ImportError: libnccl.so.2: cannot open shared object file: No such file or directory",
         'OSError: [WinError 126] The specified module could not be found. Error loading "cudnn_cnn64_9.dll"',
         "Failed to create CUDAExecutionProvider. Require cuDNN 9.* and CUDA 12.*.",
@@ -62,11 +72,14 @@ DECISIVE_TEXTS = {
         "RuntimeError: cuDNN error: CUDNN_STATUS_VERSION_MISMATCH",
         "ImportError: /lib/flash_attn_2_cuda.so: undefined symbol: _ZN2at4_ops5zeros4callEN3c10",
         "RuntimeError: operator torchvision::nms does not exist",
+        "[TRT] [E] 6: The engine plan file is not compatible with this version of TensorRT, expecting",
         "Could not load library cudnn_cnn_infer64_8.dll. Error code 127",
         NO_HANDLE + "torch 2.1.0+cu118\nnvidia-cudnn-cu12 8.9.2.26",
     ],
     "driver-mismatch": [
         "Failed to initialize NVML: Driver/library version mismatch",
+        "NVIDIA GPU driver interface version 530.30.02 don't match with driver version 530.41.03.\n"
+        "Error 802: system not yet initialized",
         "NVRM: installed in this system requires use of the NVIDIA open kernel modules.\n"
         "NVRM: GPU 0000:02:00.0: RmInitAdapter failed! (0x22:0x56:884)\nNo devices were found",
         "CUDARuntimeError: cudaErrorInsufficientDriver: CUDA driver version is insufficient",
@@ -80,11 +93,19 @@ DECISIVE_TEXTS = {
         EXECUTION + "RTX 2080 Ti, CUDA 9.1, cuDNN 7.0.5",
         EXECUTION + "GTX 1080, nvidia-cudnn-cu12==9.19.0.56",
         EXECUTION + "CUDA_FORCE_PTX_JIT=1",
+        "ERROR: CUDA kernel mul_mat_q has no device code compatible with CUDA arch 520.",
+        "[TRT] [E] 6: The engine plan file is generated on an incompatible device, expecting compute 8.6",
+        "API Usage Error (Target GPU SM 120 is not supported by this TensorRT release.)",
+        "RuntimeError: Found Tesla P100 which is too old to be supported by the triton GPU compiler",
         EXECUTION + "NVIDIA GeForce RTX 5090, torch 2.5.1+cu124",
         EXECUTION + "NVIDIA GeForce RTX 5090, torch 2.5.1, CUDA 12.8",
         EXECUTION + "B200, nvidia-cudnn-cu12 9.5.1.17",
     ],
-    "driver-state": [UNKNOWN + "It starts after the laptop wakes.", "Error 802: system not yet initialized"],
+    "driver-state": [
+        UNKNOWN + "It starts after the laptop wakes.",
+        "Error 802: system not yet initialized",
+        "Failed to initialize NVML: GPU access blocked by the operating system",
+    ],
     "fork-after-init": ['File "multiprocessing/pool.py", line 1\nCUDA error: initialization error'],
     "watchdog-timeout": ["CUDA_ERROR_LAUNCH_TIMEOUT: the launch timed out and was terminated"],
     "tensor-too-large": [
@@ -101,6 +122,10 @@ DECISIVE_TEXTS = {
     ],
     "unsupported-operation": [
         "RuntimeError: No available kernel. Aborting execution.",
+        "ptxas error : Feature '.bf16' requires .target sm_80 or higher",
+        "ValueError: Requested float16 compute type, but the target device or backend do not support",
+        "RuntimeError: torch._scaled_mm is only supported on CUDA devices with compute capability >= 9.0",
+        "NotImplementedError: Using RTX 4000 series doesn't support faster communication broadband via P2P",
         "RuntimeError: cuDNN Frontend error: s_kv not a multiple of 64 with dropout enabled is not supported",
         "NotImplementedError: The head dim must be <= 128 and a multiple of 8, but got 256.",
         "RuntimeError: FlashAttention only supports Ampere GPUs or newer.",
@@ -127,6 +152,7 @@ DECISIVE_TEXTS = {
 SUGGESTIVE_TEXTS = {
     "gpu-memory-exhausted": [
         INTERNAL + FULL + IDLE,
+        "NVRM: nvCheckOkFailedNoLog: Check failed: Out of memory [NV_ERR_NO_MEMORY] (0x00000051)",
         'RuntimeError: NVML_SUCCESS == r INTERNAL ASSERT FAILED at "c10/cuda/CUDACachingAllocator.cpp":830',
         EXECUTION + "With a smaller batch size it works.",
         "RuntimeError: Unable to find a valid cuDNN algorithm to run convolution",
@@ -153,11 +179,15 @@ SUGGESTIVE_TEXTS = {
         "NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory",
         "nvidia-container-cli: initialization error: driver rpc error: timed out",
         "NVRM: The NVIDIA probe routine was not called for 3 device(s).",
+        "NVRM: GPU0 _kgspBootGspRm: unexpected WPR2 already up, cannot proceed with booting GSP",
+        "nvidia 0000:01:00.0: Unable to change power state from D3cold to D0, device inaccessible",
+        "nvidia-container-cli: detection error: nvml error: unknown error",
         "Unable to determine the device handle for GPU 0000:D8:00.0: Not Found",
     ],
     "library-mismatch": ["ptxas fatal : Unsupported .version 8.7; current version is '8.4'"],
     "driver-bug": [
         XID.format(119),
+        "nvidia-modeset: ERROR: GPU:0: Error while waiting for GPU progress: 0x0000c67d:0 2:0:4048:4040",
         ILLEGAL + "An older driver works.",
         "RIP: 0010:_nv012345rm+0x38/0x90 [nvidia]",
     ],
@@ -174,6 +204,9 @@ SUGGESTIVE_TEXTS = {
     "power": [
         "My PC just shuts off in the middle of training.",
         "It crashes and reboots the server.",
+        "Unable to determine the device handle for GPU 0000:04:00.0: Unable to communicate with GPU because "
+        "it is insufficiently powered.",
+        "pynvml.NVMLError_InsufficientPower: Insufficient External Power",
         LAUNCH + "With a power limit of 250 W it is stable.",
     ],
     "thermal": [LAUNCH + "The GPU reaches 94 °C.", LAUNCH + "The fans do not spin."],
@@ -186,6 +219,7 @@ SUGGESTIVE_TEXTS = {
     "gpu-lost": [LAUNCH + "dmesg shows Xid 79.", "The GPU has fallen off the bus.", "My GPU is lost."],
     "driver-mismatch": [
         "It is the usual driver/library version mismatch.",
+        "modprobe: ERROR: could not insert 'nvidia_uvm': Unknown symbol in module",
         "NVRM: installed in this system is not supported by the\nNVRM: NVIDIA 470.82 driver release.",
     ],
 }  # fmt: skip
@@ -230,6 +264,8 @@ def test_a_hint_orders_the_causes_and_names_no_side(cause, text):
         + ECC.format(0, 0),
         XID.format(45),
         XID.format(106),
+        "WARNING: infoROM is corrupted at gpu 0000:3B:00.0",
+        "atlantic 0000:06:00.0: Unable to change power state from D3cold to D0, device inaccessible",
         "NCCL INFO NET/Plugin: Plugin load returned 2 : libnccl-net.so: cannot open shared object file",
         "UserWarning: Failed to load image Python extension: image.so: undefined symbol: _ZN3c106detail",
         "UserWarning: FlashAttention only supports Ampere GPUs or newer.",
@@ -283,6 +319,8 @@ def test_a_text_that_only_resembles_evidence_is_inconclusive(text):
     "text",
     [
         "RuntimeError: Found no NVIDIA driver on your system.",
+        "modprobe: ERROR: could not insert 'nvidia': No such device",
+        "RuntimeError: Attempting to deserialize object on a CUDA device but torch.cuda.is_available() is",
         "load library failed: libnvidia-ml.so.1: cannot open shared object file",
         "modprobe: FATAL: Module nvidia not found in directory /lib/modules/6.8.0-45-generic",
         "nvidia-container-cli: initialization error: WSL environment detected but no adapters were found",
@@ -419,6 +457,22 @@ def test_each_of_two_machines_is_judged_with_its_own_cuda():
     assert ["several machines" in warning.message for warning in report.warnings] == [True]
 
 
+def test_a_corrupt_inforom_is_reported_with_or_without_a_failure():
+    warning = "WARNING: infoROM is corrupted at gpu 0000:3B:00.0"
+    notices = [*explained(warning).shortfalls, *explained(LAUNCH + warning).warnings]
+    assert ["InfoROM" in notice.message for notice in notices] == [True, True]
+
+
+@pytest.mark.parametrize("error", ["2: out of memory", "101: invalid device ordinal", "304: OS call failed"])
+def test_an_error_while_cuda_starts_is_not_blamed_on_the_program(error):
+    report = explained(
+        "RuntimeError: Unexpected error from cudaGetDeviceCount(). Did you run some cuda functions before "
+        f"calling NumCudaDevices() that might have already set an error? Error {error}"
+    )
+    assert (report.verdict, causes(report)[0]) == ("inconclusive", "driver-state")
+    assert "CUDA_VISIBLE_DEVICES=0" in report.findings[0].next_step
+
+
 def test_a_missing_toolkit_does_not_explain_a_python_error():
     assert answer(explained(NO_TOOLKIT + "KeyError: 'image'")) == ("incomplete", [])
 
@@ -461,5 +515,5 @@ def test_kernel_log_lines_are_counted_for_each_gpu():
 def test_every_kind_of_message_is_used_and_every_cause_has_a_weight():
     tables = cause_weights.SYMPTOMS | cause_weights.HINTS
     unused = {*MESSAGES, *REMARKS} - {*tables, *proven_causes.MESSAGE_MEANINGS, *to_faults.TELEMETRY_MESSAGES}
-    assert unused == {"host-out-of-memory", "python-error"}  # these point to none of stressgpu's causes
+    assert unused == {*notices.OTHER_PROBLEMS, "python-error"}  # these point to none of stressgpu's causes
     assert {cause for table in tables.values() for cause in table} == set(SIDES) - {"unexplained"}

@@ -40,6 +40,7 @@ _DRIVER_START_STEPS = {
         "persistence mode with `sudo nvidia-smi -pm 1`, and update the NVIDIA Container Toolkit."
     ),
 }
+_REBUILD_THE_ENGINE = "Build the TensorRT engine again, on the GPU and with the TensorRT that will run it."
 _LIST_GPUS = "Compare the GPU indices that the program uses with `nvidia-smi -L` and CUDA_VISIBLE_DEVICES."
 
 # For each cause: the step for a kind of message, a CUDA error or a symptom. The first that applies is used.
@@ -72,7 +73,12 @@ _STEPS: dict[str, dict[str, str]] = {
         ),
         "nccl-error": f"{_FIND_THE_FIRST_RANK}, and explain the lines with NCCL WARN.",
     },
+    "arch-unsupported": {"engine-gpu": _REBUILD_THE_ENGINE},
     "gpu-memory-exhausted": {
+        "no-cache-memory": (
+            "Use a shorter context or a smaller model, or let the server use more of the GPU's memory. The "
+            "option is --gpu-memory-utilization in vLLM, and --mem-fraction-static in SGLang."
+        ),
         "allocator-assertion": (
             "On a MIG instance or a Jetson, PyTorch gives this error when GPU memory is full. Use a smaller "
             "batch or a larger instance. Also try `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:False`."
@@ -83,6 +89,7 @@ _STEPS: dict[str, dict[str, str]] = {
     },
     "unsupported-operation": {
         "half-compute": _FP32_SUMS,
+        "no-peer-access": "Set `NCCL_P2P_DISABLE=1` and `NCCL_IB_DISABLE=1`, or use one GPU.",
         "cudaErrorPeerAccessUnsupported": (
             "These GPUs cannot access each other's memory. Set `NCCL_P2P_DISABLE=1`, or use one GPU. "
             "`nvidia-smi topo -p2p r` shows which pairs can."
@@ -93,6 +100,18 @@ _STEPS: dict[str, dict[str, str]] = {
         ),
     },
     "library-missing": {
+        "no-cuda-provider": (
+            "Uninstall the onnxruntime and onnxruntime-gpu packages, because they overwrite each other's "
+            "files. Then install only onnxruntime-gpu."
+        ),
+        "no-compiler": (
+            "Install the CUDA toolkit of the version that your framework was built for, and set CUDA_HOME to "
+            "its folder. In a container, use a devel image."
+        ),
+        "no-link-library": (
+            "`ldconfig -p` shows where libcuda.so.1 is. The linker needs the name libcuda.so, so make a link "
+            "with that name, and add its folder to LIBRARY_PATH."
+        ),
         "no-container-runtime": (
             "Install the NVIDIA Container Toolkit on the host. For Docker, then run "
             "`sudo nvidia-ctk runtime configure --runtime=docker` and restart Docker. For CDI, run "
@@ -100,6 +119,7 @@ _STEPS: dict[str, dict[str, str]] = {
         ),
     },
     "library-mismatch": {
+        "engine-version": _REBUILD_THE_ENGINE,
         "wrong-extension": (
             "Reinstall the package that fails to load, in a build for your versions of PyTorch and CUDA, or "
             "compile it again."
@@ -121,6 +141,14 @@ _STEPS: dict[str, dict[str, str]] = {
     },
     "no-gpu": _DRIVER_START_STEPS,
     "driver-mismatch": {
+        "fabric-manager-version": (
+            "Install the fabric manager with exactly the driver's version, and run "
+            "`sudo systemctl restart nvidia-fabricmanager`. Always upgrade the two together."
+        ),
+        "wrong-module": (
+            "A kernel module was built for another kernel or driver. Reboot. If the error remains, install "
+            "the running kernel's headers, and reinstall the driver."
+        ),
         "needs-open-module": (
             "Install the driver with the open kernel modules, such as the nvidia-open package, and reboot."
         ),
@@ -156,11 +184,25 @@ _STEPS: dict[str, dict[str, str]] = {
             "Check the owner and group of the devices with `ls -l /dev/nvidia*`, and add your user to that "
             "group. In a container, SELinux can also deny the access."
         ),
+        "access-blocked": (
+            "In WSL, install the driver only on Windows, use the GPU in WDDM mode and not TCC mode, and run "
+            "`wsl --update` on Windows. In a container, set no-cgroups to false in "
+            "/etc/nvidia-container-runtime/config.toml on the host."
+        ),
+        "gpu-not-woken": (
+            "Switch the machine off and on. If the error returns, turn off the GPU's power saving: add "
+            "pcie_port_pm=off to the kernel's command line. Also update the BIOS and the driver."
+        ),
         "cudaErrorDevicesUnavailable": (
             "`nvidia-smi` shows the programs on the GPU and its compute mode. In an exclusive mode, only one "
             "process can use the GPU, and `sudo nvidia-smi -c 0` allows several. Otherwise, reboot."
         ),
         **_DRIVER_START_STEPS,
+        "driver-start": (
+            "CUDA failed before the program used a GPU. Check that `nvidia-smi` lists every GPU, and that "
+            "`ulimit -v` prints unlimited. With several GPUs, try each one alone, starting with "
+            "`CUDA_VISIBLE_DEVICES=0`. If the error remains, reboot."
+        ),
         "init-failed": _START_THE_GPU,
         "gpu-not-started": _START_THE_GPU,
     },
