@@ -115,6 +115,7 @@ SYMPTOMS: dict[str, Weights] = {
     "wrong-symbol": {MISMATCH: 6, MISSING: 2},
     "too-large": {LARGE: 6, PROGRAM: 1},
     "segfault": {MISMATCH: 3.2, PROGRAM: 3, HOST: 2.5, CUDNN: 2, DRIVER: 1, STATE: 1, FORK: 0.5, MEMORY: 0.5},
+    "division-by-zero": {CUBLAS: 4, PROGRAM: 3.8, CUDNN: 3, MISMATCH: 2.5, ARCH: 2},
     "corruption": {HOST: 5, PROGRAM: 3, MISMATCH: 2.5, STATE: 1.5},
     "internal-assert": {PROGRAM: 3, MISMATCH: 3, HOST: 2, MEMORY: 1.5, STATE: 1, LARGE: 0.5},
     "wrong-results": _WRONG_RESULTS,

@@ -18,6 +18,7 @@ from stressgpu.model.text_facts import TextFacts
 _HOT_CELSIUS = 88
 # With outputs and padding, a call on a tensor of this many elements can exceed 2**31 elements or bytes.
 _LARGE_TENSOR_ELEMENTS = 2**29
+_MAX_GRID_SIZE = 65_535  # in the second and third dimensions, which some kernels use for the batch
 _UNSTABLE_CPUS = {
     r"(?:i[579][ -])?1[34][679]00(?:k[fs]?|f)?": "Intel's 13th and 14th generation desktop CPUs can degrade",
     r"ryzen [357] 1\d00x?": "early first-generation Ryzen CPUs had a defect that shows under load",
@@ -57,8 +58,7 @@ def _remarks_and_messages(facts: TextFacts) -> dict[str, str]:
 
 def _for_the_library(weights: w.Weights, facts: TextFacts) -> w.Weights:
     """Moves the weight of a bug in cuDNN to cuBLAS if that failed, and removes it if cuDNN was not in use."""
-    libraries = {failure.status.partition("_")[0] for failure in facts.failures if failure.status}
-    libraries |= {"CUBLAS", "CUDNN"} & set(facts.messages.get("unnamed-error", "").upper().split())
+    libraries = to_faults.failed_libraries(facts)
     others = {cause: weight for cause, weight in weights.items() if cause != w.CUDNN}
     if libraries == {"CUBLAS"} and w.CUDNN in weights:
         return others | {w.CUBLAS: weights[w.CUDNN]}
@@ -95,6 +95,10 @@ def _memory_hints(facts: TextFacts) -> Iterator[Clue]:
         yield Clue("cuDNN could not create a stream, which happens when GPU memory is full.", {w.MEMORY: 4})
     if (elements := math.prod(facts.largest_tensor)) >= _LARGE_TENSOR_ELEMENTS:
         yield Clue(describe_large_tensor(elements), {w.LARGE: 4.5, w.CUDNN: 2, w.MEMORY: 1})
+    elif facts.largest_tensor and (batch := facts.largest_tensor[0]) > _MAX_GRID_SIZE:
+        yield Clue(
+            f"The batch size is {batch:,}. Some kernels allow at most {_MAX_GRID_SIZE:,}.", {w.LARGE: 3}
+        )
 
 
 def _machine_hints(facts: TextFacts) -> Iterator[Clue]:

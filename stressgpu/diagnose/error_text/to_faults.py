@@ -55,7 +55,7 @@ _FAULT_KINDS_BY_MESSAGE: dict[str, FaultKind] = {
     "collective-timeout": "hang",
     **dict.fromkeys(("too-large", "assertion", "misuse", "no-algorithm", "no-dnn"), "status"),
     **dict.fromkeys(("unknown-architecture", "launch-failed", "unnamed-error"), "status"),
-    **dict.fromkeys(("segfault", "corruption", "internal-assert"), "crash"),
+    **dict.fromkeys(("segfault", "division-by-zero", "corruption", "internal-assert"), "crash"),
 }
 # The kinds of message that show a GPU's own reading. The kind is also the topic of a telemetry fault.
 TELEMETRY_MESSAGES = (
@@ -75,6 +75,12 @@ def symptom_of(failure: Failure) -> str:
         return _SYMPTOMS_WHEN_CUDA_STARTS.get(symptom, symptom)
     creates_handle = re.fullmatch(r"cu(dnn|blas)Create(_v2)?", failure.call or "")
     return "no-handle" if creates_handle and symptom in ("internal", "execution", "mapping") else symptom
+
+
+def failed_libraries(facts: TextFacts) -> set[str]:
+    """Returns which of CUDNN and CUBLAS gave an error."""
+    named = {failure.status.partition("_")[0] for failure in facts.failures if failure.status}
+    return named | {"CUBLAS", "CUDNN"} & set(facts.messages.get("unnamed-error", "").upper().split())
 
 
 def is_start_up_symptom(symptom: str) -> bool:

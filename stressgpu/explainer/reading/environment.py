@@ -19,7 +19,8 @@ _FRAMEWORKS = {
     "PyTorch": (
         r"(?:py)?torch",
         r"[/\\](?:(?:py)?torch|aten|c10)[/\\]|\btorch\.|runtimeerror: cu(?:da|dnn) error|request to pytorch|"
-        r"processgroupnccl|worknccl|backward\d' returned nan|cuda out of memory\. tried",
+        r"processgroupnccl|worknccl|backward\d' returned nan|cuda out of memory\. tried|"
+        r"to be true, but got false|\bsdpbackend\.",
     ),
     "TransformerEngine": (r"transformer[-_ ]?engine", r"[/\\]transformer_engine[/\\]"),
     "TensorFlow": (r"tensorflow(?:[-_]gpu)?|tf", r"tensorflow[/\\.]"),

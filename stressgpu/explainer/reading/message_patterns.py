@@ -361,6 +361,8 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"segmentation fault|\bseg ?faults?\b|\bsigsegv\b",
         r"fatal exception: access violation|0xc0000005",
     ),
+    # Code on the CPU divided an integer by zero. An old library can do so on a GPU that it does not know.
+    "division-by-zero": (r"floating.point exception(?= ?\(core dumped|: integer divide)", r"\bsigfpe\b"),
     # Signs of corrupted host memory: impossible states in code that does not use the GPU.
     "corruption": (
         r"most recent call first\):.{1,200}?garbage-collecting",

@@ -118,6 +118,11 @@ def test_an_error_with_its_own_fix_gets_that_fix(text, words):
     assert words in first_step(text)
 
 
+def test_an_operation_that_cublas_refuses_gets_no_advice_on_cudnn():
+    step = first_step("RuntimeError: cuBLAS failed with status CUBLAS_STATUS_NOT_SUPPORTED\ntorch 2.4.1")
+    assert ("cuBLAS" in step, "cudnn" in step.lower()) == (True, False)
+
+
 def test_a_log_of_a_convolution_that_adds_in_fp16_gets_advice_on_the_compute_type():
     log = (
         "I! CuDNN (v8200) function cudnnConvolutionBackwardFilter() called:\n"

@@ -43,7 +43,7 @@ _DRIVER_START_STEPS = {
 _REBUILD_THE_ENGINE = "Build the TensorRT engine again, on the GPU and with the TensorRT that will run it."
 _LIST_GPUS = "Compare the GPU indices that the program uses with `nvidia-smi -L` and CUDA_VISIBLE_DEVICES."
 
-# For each cause: the step for a kind of message, a CUDA error or a symptom. The first that applies is used.
+# For each cause: the step for a kind of message, CUDA error, call or symptom. The first that applies is used.
 _STEPS: dict[str, dict[str, str]] = {
     "application-bug": {
         "shared-gpu-rank": (
@@ -54,6 +54,10 @@ _STEPS: dict[str, dict[str, str]] = {
             "volume at /dev/shm. `df -h /dev/shm` shows the size."
         ),
         "misuse": "Fix the call that the traceback shows.",
+        "cudnnSetRNNDataDescriptor": (
+            "Check the batch's masks and lengths. cuDNN's RNNs need sequences that are padded only at the "
+            "end, and older versions also refuse empty ones."
+        ),
         "cudaErrorInvalidDevice": _LIST_GPUS,
         "cudaErrorStreamCaptureUnsupported": (
             "Move allocations and synchronisation out of the CUDA graph capture, or run without CUDA graphs."
@@ -72,6 +76,12 @@ _STEPS: dict[str, dict[str, str]] = {
             "If that does not help, run again with `NCCL_DEBUG=INFO`, and explain the lines with NCCL WARN."
         ),
         "nccl-error": f"{_FIND_THE_FIRST_RANK}, and explain the lines with NCCL WARN.",
+    },
+    "cublas-bug": {
+        "division-by-zero": (
+            "Upgrade cuBLAS, which is the nvidia-cublas package. On the H20, cuBLAS 12.1 crashes in this "
+            "way, and 12.4.5.8 does not."
+        ),
     },
     "arch-unsupported": {"engine-gpu": _REBUILD_THE_ENGINE},
     "gpu-memory-exhausted": {
@@ -214,6 +224,7 @@ def step_for_error(cause: str, facts: TextFacts) -> str | None:
     errors = {
         *facts.messages,
         *(each.cuda_error for each in facts.failures),
+        *(each.call for each in facts.failures),
         *map(symptom_of, facts.failures),
         *(each.kind for each in facts.kernel_log),
     }

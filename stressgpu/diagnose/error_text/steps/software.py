@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from stressgpu.diagnose.error_text.cuda_support import TURING, first_cuda_for, program_cuda
 from stressgpu.diagnose.error_text.steps.hardware import recovery_step
 from stressgpu.diagnose.error_text.steps.replay import how_to_replay, run_repro
-from stressgpu.diagnose.error_text.to_faults import symptom_of
+from stressgpu.diagnose.error_text.to_faults import failed_libraries, symptom_of
 from stressgpu.diagnose.installation_checks.formatting import cuda_name, numbers
 from stressgpu.diagnose.rules.installation import (
     RESTART_THE_DRIVER,
@@ -136,7 +136,7 @@ def _architecture(facts: TextFacts) -> str:
 
 def _cudnn_bug(facts: TextFacts) -> str:
     if facts.operation == "attention":
-        avoid = _for_framework(_AVOID_ATTENTION, facts) or f"In PyTorch: {_AVOID_ATTENTION['PyTorch']}"
+        avoid = _for_framework(_AVOID_ATTENTION, facts) or "Turn off cuDNN's attention in your framework."
         return _sentences(avoid, "Also try another version of cuDNN.", how_to_replay(facts))
     return _sentences(
         how_to_replay(facts), "Try another version of cuDNN.", _for_framework(_AVOID_CUDNN, facts)
@@ -148,6 +148,10 @@ def _unsupported(facts: TextFacts) -> str:
     is_cudnns_attention = words.startswith(("cudnn frontend", "the head dim"))
     if words and not is_cudnns_attention:
         return "Use a data type, a size or another implementation that the library supports on this GPU."
+    if failed_libraries(facts) == {"CUBLAS"}:
+        return (
+            "Try another data type, such as fp16 in place of int8, or another size. Also try a newer cuBLAS."
+        )
     step = "Upgrade cuDNN, or the framework that includes it, because newer versions support more operations."
     # Frameworks build most graphs with cudnn-frontend for attention.
     is_graph = is_cudnns_attention or "no-plan" in facts.messages
