@@ -1,5 +1,6 @@
 """`explain`: ranks the possible causes of a failure from its text. It needs no GPU."""
 
+import os
 import sys
 from collections.abc import Iterator
 from itertools import chain
@@ -43,19 +44,25 @@ def _checked_lines(source: Path | BinaryIO, lines: Iterator[str]) -> Iterator[st
     return chain(head, lines)
 
 
-def facts_of(source: Path | BinaryIO, name: str = "-") -> TextFacts:
-    """Returns the facts in `source`. `name` is how a suggested command refers to it."""
+def facts_of(source: Path | BinaryIO) -> TextFacts:
+    """Returns the facts in a file or stream."""
     lines = UnwrappedLines(read_blocks(source))
-    facts = read_facts(_checked_lines(source, iter(lines)), name)
+    facts = read_facts(_checked_lines(source, iter(lines)))
     return replace(facts, wrapped_at=lines.cut_at)
 
 
 def explain(file: str, out: Path | None) -> Report:
     """Reads `file` (`-` is standard input), and returns the report. Writes files only if `out` is given."""
+    if "\n" in file and not os.path.lexists(file):
+        raise UsageError(
+            "The argument must be a file's name, and not the error itself. Save the error in a file, or run "
+            "`stressgpu explain -` and paste it. In Python, use `explain(text=...)`."
+        )
     if file != "-":
-        path = Path(file)
+        facts = facts_of(path := Path(file))
         # The report suggests commands that read the file again, which is impossible for a pipe.
-        facts = facts_of(path, argument(file) if path.is_file() else "-")
+        if path.is_file():
+            facts = replace(facts, source=argument(file))
     elif sys.stdin is None:
         raise UsageError("Standard input is closed. Give the name of a file instead of `-`.")
     else:

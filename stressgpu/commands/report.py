@@ -15,10 +15,10 @@ from stressgpu.readers.journal import JOURNAL, journal_in
 from stressgpu.report.bundle.archive import BUG_REPORT_HINT
 from stressgpu.report.console import print_plain
 from stressgpu.report.files import render, write_files
+from stressgpu.report.overwrite_protection import foreign_files, holds_this_run, is_foreign_bundle
 from stressgpu.session.bundle_writer import BUNDLE, write_bundle
 from stressgpu.session.load_journal import LoadedJournal
 from stressgpu.session.machine_identity import is_this_machine
-from stressgpu.session.overwrite_protection import foreign_files, holds_this_run, is_foreign_bundle
 from stressgpu.session.system_logs import collect_bug_report
 
 _GENERATED_NAMES = ("report.json", "report.md", "report.html", "metrics.prom", "cases", "repro", BUNDLE)

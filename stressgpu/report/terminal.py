@@ -22,6 +22,7 @@ from stressgpu.report.document import (
     Table,
     Tone,
 )
+from stressgpu.report.overwrite_protection import foreign_files, is_foreign_bundle
 from stressgpu.report.sections import build_document, job, where_to_send
 from stressgpu.report.sections.headline import ran_work
 from stressgpu.report.text_table import table_lines
@@ -102,10 +103,14 @@ def document_lines(document: Document) -> Iterator[Text]:
 def _written_files(report: Report, folder: Path) -> Iterator[Text]:
     seed = f" (seed {report.seed})" if ran_work(report) else ""
     yield line(f"Report: {folder / 'report.html'} and {folder / 'report.json'}{seed}")
-    if recipients := where_to_send.recipients(report):
+    # Another program may have written a file of the same name during the run, and nobody must post that.
+    is_own_text = not foreign_files(folder, {"report.md": b""}, report, may_be_cut=False)
+    if (recipients := where_to_send.recipients(report)) and is_own_text:
         yield line(f"Text to send to {' and '.join(recipients)}: {folder / 'report.md'}")
-    if (folder / "bundle.zip").is_file():
-        yield line(f"Archive to attach or post, with names masked: {folder / 'bundle.zip'}")
+    if (bundle := folder / "bundle.zip").is_file() and not is_foreign_bundle(
+        bundle, report, may_be_cut=False
+    ):
+        yield line(f"Archive to attach or post, with names masked: {bundle}")
 
 
 def summary(report: Report, folder: Path | None) -> Iterator[Text]:
@@ -127,4 +132,7 @@ def job_summary(report: Report, folder: Path | None) -> Iterator[Text]:
         each for each in (*report.shortfalls, *report.warnings) if not each.message.endswith(job_failed)
     ):
         yield line(f"{start}{notice.message} {notice.next_step}")
-    yield line(f"{start}{job.outcome(report.job)} Report: {folder / 'report.html'}", COLOURS[report.verdict])
+    yield line(
+        f"{start}{job.outcome(report.job, report.verdict)} Report: {folder / 'report.html'}",
+        COLOURS[report.verdict],
+    )

@@ -34,6 +34,7 @@ _NEXT_STEPS = {
     "No space left on device": _SET_TMPDIR,
     "Disk quota exceeded": _SET_TMPDIR,
     "Read-only file system": _SET_TMPDIR,
+    "File too large": "Raise the limit on a file's size (`ulimit -f`), and run again.",
     "Too many open files": _RAISE_FILE_LIMIT,
     "Cannot allocate memory": "Stop other programs that use much memory, and run again.",
     "Resource temporarily unavailable": "Raise the limit on processes (`ulimit -u`), and run again.",

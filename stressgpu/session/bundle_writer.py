@@ -19,8 +19,8 @@ from stressgpu.readers.shell_quoting import argument
 from stressgpu.report.bundle.archive import BundleSource, bundle
 from stressgpu.report.bundle.log_selection import KERNEL_LOG, NVIDIA_SMI, logs_in, named_like_logs
 from stressgpu.report.console import print_plain
+from stressgpu.report.overwrite_protection import holds_another_run, is_foreign_bundle, not_replaced_notice
 from stressgpu.session.machine_identity import current_origin, is_this_machine
-from stressgpu.session.overwrite_protection import holds_another_run, is_foreign_bundle, not_replaced_notice
 from stressgpu.session.system_logs import capture_logs
 
 BUNDLE = "bundle.zip"

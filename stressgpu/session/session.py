@@ -39,6 +39,7 @@ from stressgpu.model.report import Report
 from stressgpu.report.console import print_plain
 from stressgpu.report.files import write_files
 from stressgpu.report.live_view import ProgressView
+from stressgpu.report.overwrite_protection import foreign_files, not_replaced_notice
 from stressgpu.run import gpu_discovery, preflight_checks, resource_limits
 from stressgpu.run.journal import Journal
 from stressgpu.run.signal_handling import STOP_SIGNALS
@@ -48,7 +49,6 @@ from stressgpu.run.worker_messages import Found
 from stressgpu.session import unfinished_runs
 from stressgpu.session.bundle_writer import bundle_if_faulty
 from stressgpu.session.machine_identity import current_origin, printable
-from stressgpu.session.overwrite_protection import foreign_files, not_replaced_notice
 from stressgpu.session.shared_options import SharedOptions
 
 _TICK_SECONDS = 0.25

@@ -169,5 +169,7 @@ class JobChecks:
         }
         earliest, *later = places.values()
         message = f"NaN or infinity was first seen in {earliest}, so that call did not cause it."
-        message += "".join(f" It last began again in {place}." for place in later)
+        message += "".join(
+            f" After calls with finite inputs, it last appeared in {place}." for place in later
+        )
         yield WarningIssued(gpu=None, message=message, next_step=_NEXT_STEP_FOR_BAD_INPUT)

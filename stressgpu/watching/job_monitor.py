@@ -168,7 +168,7 @@ class JobMonitor:
             self._record(event)
 
     def _record_failure(self, exit_code: int, shell_name: str) -> None:
-        facts = job_failure.gpu_errors_in(self._stderr) if exit_code else None
+        facts = job_failure.gpu_errors_in(self._stderr, exit_code)
         if facts:
             target = self._evidence.replays.target
             self._record(
@@ -183,7 +183,7 @@ class JobMonitor:
             return
         faults = list(job_failure.status_faults(self.follower.failures, bool(facts), self._free_bytes_at))
         with contextlib.suppress(OSError):
-            if exit_code and self.process:
+            if self.process:
                 faults += job_failure.crash_faults(
                     self.process.fatal_signal, self._stderr, self.follower.records
                 )

@@ -9,7 +9,7 @@ import pytest
 from stressgpu.commands.report import ReportOptions, rebuild
 from stressgpu.session.session import Run
 from stressgpu.watching.record_follower import RecordFollower
-from tests.support.cli_runner import BRIEFLY, INCONCLUSIVE, simulated
+from tests.support.cli_runner import BRIEFLY, HARDWARE, INCONCLUSIVE, simulated
 from tests.support.forked_cli import run, run_forked
 
 BURN = simulated("host-fault", f"--workloads host --triage-minutes 0 {BRIEFLY}")
@@ -42,6 +42,7 @@ def test_every_such_file_is_kept_and_the_printed_command_writes_ours(tmp_path, d
     finished = run(tmp_path, BURN).expect(INCONCLUSIVE)
     commands = dict(re.findall(r"To get this run's (\S+), run `stressgpu (.*)`", finished.stdout))
     assert commands.keys() == THEIRS.keys()
+    assert "Archive to attach" not in finished.stdout
     assert run_forked(shlex.split(commands["bundle.zip"]), tmp_path)[0] == INCONCLUSIVE
     assert {name: (finished.folder / name).read_bytes() for name in THEIRS} == THEIRS
     assert all((finished.folder / "reports" / name).stat().st_size > 50 for name in THEIRS)
@@ -51,7 +52,15 @@ def test_the_files_of_an_earlier_report_command_are_replaced(tmp_path, during_th
     during_the_run(lambda session: rebuild(Path("run"), ReportOptions(bundle=True), session._console))
     finished = run(tmp_path, BURN).expect(INCONCLUSIVE)
     assert "not replaced" not in finished.stdout and finished.report["shortfalls"] == []
+    assert "Archive to attach" in finished.stdout
     assert "still in progress" not in (finished.folder / "report.md").read_text()
+
+
+@pytest.mark.parametrize("name", ["report.md", "notes.md"])
+def test_only_the_runs_own_text_is_named_as_the_one_to_send(tmp_path, during_the_run, name):
+    during_the_run(lambda _: Path("run", name).write_text("My notes"))
+    finished = run(tmp_path, simulated("bad-sm", f"--workloads cores --triage-minutes 0 {BRIEFLY}"))
+    assert ("Text to send" in finished.expect(HARDWARE).stdout) == (name == "notes.md")
 
 
 def test_watch_deletes_only_its_own_records(tmp_path):

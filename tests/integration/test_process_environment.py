@@ -81,6 +81,13 @@ def test_a_deleted_working_folder(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_limit_on_file_size_is_named(tmp_path):
+    stressgpu = [sys.executable, "-m", "stressgpu", "doctor", "--simulate", "healthy", "--out", tmp_path]
+    command = ["sh", "-c", 'ulimit -f 1000 && exec "$@"', "sh", *stressgpu]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert (done.returncode, "`ulimit -f`" in done.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("command", "kind", "value", "message"),
     [

@@ -235,6 +235,26 @@ def test_the_jobs_own_assertion_explains_the_cudnn_call_that_fails_after_it(tmp_
     assert (finished.report["verdict"], causes(finished)[0]) == ("software", "application-bug")
 
 
+def test_a_failed_call_is_a_fault_although_memory_ran_out_earlier(tmp_path, command):
+    code = """
+        print("trying a smaller batch: CUDA out of memory.", file=sys.stderr)
+        Work(cudnn, CONV).run(lambda _: 5000)
+        raise RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED")
+    """
+    report = run(tmp_path, command(code, NO_TRIAGE)).report
+    assert (report["verdict"], report["faults"][0]["case"]["op"]) == ("inconclusive", "conv-forward")
+
+
+def test_a_script_that_exits_with_0_after_a_gpu_error_is_no_pass(tmp_path):
+    done = shell(tmp_path, "echo 'CUDA error: uncorrectable ECC error encountered' >&2 | cat")
+    assert done.returncode == HARDWARE
+
+
+def test_a_job_that_could_not_be_checked_does_not_end_with_the_words_of_a_pass(tmp_path, command):
+    finished = run(tmp_path, command("pass", "--check")).expect(INCOMPLETE)
+    assert "INCOMPLETE" in finished.stderr and "No fault was found" not in finished.stderr
+
+
 @pytest.mark.parametrize("is_in_cudnn", [True, False])
 def test_a_crash_is_a_fault_only_inside_cudnn(tmp_path, command, is_in_cudnn):
     crash = "os.kill(os.getpid(), signal.SIGSEGV)"
@@ -243,6 +263,15 @@ def test_a_crash_is_a_fault_only_inside_cudnn(tmp_path, command, is_in_cudnn):
     assert [(each["signal"], each["case"]["op"]) for each in faults] == [
         ("SIGSEGV", "conv-forward")
     ] * is_in_cudnn
+
+
+@pytest.mark.parametrize("program", ["sh", "bash"])
+def test_a_crash_inside_cudnn_is_a_fault_although_the_script_exits_with_0(tmp_path, command, program):
+    arguments = command("Work(cudnn, CONV).run(lambda _: os.kill(os.getpid(), signal.SIGSEGV))", NO_TRIAGE)
+    job_start = arguments.index("--") + 1
+    arguments[job_start:job_start] = [program, "-c", '"$@"; echo finished', program]
+    faults = run(tmp_path, arguments).expect(INCONCLUSIVE).report["faults"]
+    assert [each["signal"] for each in faults] == ["SIGSEGV"]
 
 
 def test_overflows_masks_and_the_jobs_own_nan_are_not_faults(tmp_path, command):

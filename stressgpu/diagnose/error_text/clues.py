@@ -124,11 +124,7 @@ def _program_hints(facts: TextFacts) -> Iterator[Clue]:
     for test in facts.other_tests:
         if not test.failed:
             yield Clue(f"The text shows that {describe_test(test)}.", {w.COMPUTE: -1, w.VRAM: -1})
-    kernel_errors = [
-        to_faults.error_name(failure)
-        for failure in facts.failures
-        if to_faults.symptom_of(failure) in ("illegal-address", "illegal-instruction", "launch-failed")
-    ]
+    kernel_errors = list(map(to_faults.error_name, to_faults.kernel_crashes(facts)))
     if len(kernel_errors) > 1 and "errors-vary" not in facts.remarks:
         weights = {cause: weight / 2 for cause, weight in w.HINTS["errors-vary"].items()}
         yield Clue(f"Kernels fail with different errors: {listed(kernel_errors)}.", weights)

@@ -90,6 +90,8 @@ MESSAGE_MEANINGS = {
 }  # fmt: skip
 # Others are only likely: a lost GPU or link has a cause of its own, and an error counter may be old.
 _CERTAIN_TOPICS = ("xid-48", "remap-failed", "sram-failed")
+# These stop a call before its kernel starts, so they do not explain a text in which a kernel crashed.
+_CAUSES_THAT_CRASH_NO_KERNEL = ("gpu-memory-exhausted", "library-missing", "unsupported-operation")
 _REMARKS_THAT_IMPLY_A_GPU = {
     "gpu-vanishes", "told-lost", "reboot-cures", "intermittent", "suspended", "driver-changed",
 }  # fmt: skip
@@ -190,7 +192,7 @@ def _from_start_up_notices(facts: TextFacts, evidence: Evidence) -> Iterator[Rul
 
 
 def proven_causes(facts: TextFacts, evidence: Evidence) -> list[RuleResult]:
-    return [
+    found = [
         *_from_hardware_rules(facts),
         *_from_fatal_link_errors(facts),
         *_from_other_tests(facts),
@@ -198,3 +200,6 @@ def proven_causes(facts: TextFacts, evidence: Evidence) -> list[RuleResult]:
         *_from_installation_rules(facts, evidence),
         *_from_start_up_notices(facts, evidence),
     ]
+    if to_faults.kernel_crashes(facts):
+        return [each for each in found if each.cause not in _CAUSES_THAT_CRASH_NO_KERNEL]
+    return found

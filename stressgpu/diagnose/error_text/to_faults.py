@@ -83,6 +83,12 @@ def failed_libraries(facts: TextFacts) -> set[str]:
     return named | {"CUBLAS", "CUDNN"} & set(facts.messages.get("unnamed-error", "").upper().split())
 
 
+def kernel_crashes(facts: TextFacts) -> list[Failure]:
+    """Returns the errors that show that a kernel was stopped while it ran."""
+    symptoms = ("illegal-address", "illegal-instruction", "launch-failed")
+    return [failure for failure in facts.failures if symptom_of(failure) in symptoms]
+
+
 def is_start_up_symptom(symptom: str) -> bool:
     return symptom in _START_UP_SYMPTOMS
 

@@ -108,8 +108,8 @@ def _remarks(text: SearchableText, originals: set[object]) -> dict[str, str]:
     }
 
 
-def read_facts(lines: Iterable[str], source: str = "-") -> TextFacts:
-    """Returns the facts in the lines. `source` is the file's name, as it is typed in a shell."""
+def read_facts(lines: Iterable[str]) -> TextFacts:
+    """Returns the facts in the lines."""
     relevant = RelevantText()
     kernel_messages = kernel_log.messages(relevant.read(lines))
     text, log = SearchableText(relevant.as_one_line()), relevant.cudnn_log
@@ -125,7 +125,6 @@ def read_facts(lines: Iterable[str], source: str = "-") -> TextFacts:
     beyond_replay = failed_call if failed_call and not operations_of_call(failed_call) else None
     failed_calls = SearchableText(" ".join(failure.call or "" for failure in failures))
     return TextFacts(
-        source=source,
         failures=tuple(failures),
         messages=messages,
         remarks=_remarks(text, originals),

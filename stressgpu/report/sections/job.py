@@ -3,7 +3,7 @@
 import shlex
 
 from stressgpu.model.jobs import Job
-from stressgpu.model.report import Report
+from stressgpu.model.report import Report, Verdict
 from stressgpu.report.document import BulletList, Field, FieldList, Section
 from stressgpu.report.wording import counted
 
@@ -16,11 +16,13 @@ def _calls(job: Job) -> str:
     return recorded + checked + in_graphs * bool(counts.calls_in_cuda_graphs)
 
 
-def outcome(job: Job) -> str:
+def outcome(job: Job, verdict: Verdict) -> str:
     """Returns a sentence about a job in which no fault was found."""
     if job.exit_code:
         how = f"of {job.signal}" if job.signal else f"with exit code {job.exit_code}"
         return f"The job {'died' if job.signal else 'ended'} {how}, with no sign of a GPU problem."
+    if verdict != "pass":
+        return f"{verdict.upper()}: the job was not fully checked ({_calls(job)})."
     return f"No fault was found ({_calls(job)})."
 
 

@@ -283,6 +283,8 @@ def test_denials_source_code_and_routine_messages_do_not_change_the_answer(extra
         NO_HANDLE + "CUDA 11.8, driver 470.82.01",
         NO_HANDLE + "Memory usage: 7000000000 bytes free, 8589934592 bytes total.",
         ILLEGAL + FULL,
+        "CUDA out of memory. Tried to allocate 2.00 GiB.\n" + LAUNCH,
+        "libcudart.so.11.0: cannot open shared object file\n" + ILLEGAL,
         ILLEGAL + "x = torch.randn(64, 64, 256, 256)",
         ILLEGAL + "Could not load dynamic library 'libcudart.so.11.0'",
         EXECUTION + "RTX 4090, CUDA 11.3",

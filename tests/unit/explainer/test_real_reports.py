@@ -353,6 +353,14 @@ def test_a_file_that_cannot_be_read_gets_one_line(command, tmp_path, content, ca
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    ("argument", "words"), [("CUDA error\n" * 40, "`stressgpu explain -`"), ("9" * 400, "name too long")]
+)
+def test_an_argument_that_cannot_name_a_file_gets_one_line(command, argument, words):
+    code, _, error = command("explain", argument)
+    assert (code, error.count("\n"), words in error) == (2, 1, True)
+
+
 def test_every_finding_has_evidence_in_the_json_and_the_general_sentence_is_not_printed(command):
     report = clean("conv-failed.log")
     assert all(finding.evidence for finding in report.findings)

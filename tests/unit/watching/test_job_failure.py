@@ -17,6 +17,12 @@ def raised(error):
     )
 
 
+def errors_in(stderr):
+    facts = job_failure.gpu_errors_in(stderr, 1)
+    return facts.failures, facts.messages
+
+
+LAUNCH = raised("RuntimeError: CUDA error: unspecified launch failure")
 KEY_ERROR, NO_MEMORY = raised("KeyError: 'label'"), raised("torch.OutOfMemoryError: CUDA out of memory.")
 CUDNN, LAUNCHER = (
     raised("RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR"),
@@ -43,7 +49,49 @@ CUDNN, LAUNCHER = (
     ],
 )
 def test_only_the_error_that_ended_the_job_counts(stderr, is_about_the_gpu):
-    assert bool(job_failure.gpu_errors_in(stderr)) == is_about_the_gpu
+    assert bool(job_failure.gpu_errors_in(stderr, 1)) == is_about_the_gpu
+
+
+@pytest.mark.parametrize(
+    ("stderr", "is_about_the_gpu"),
+    [
+        (ECC + "done\n", True),
+        (LAUNCH, True),
+        (raised("RuntimeError: CUDA error: device-side assert triggered"), True),
+        (raised("RuntimeError: CUDA error: CUBLAS_STATUS_EXECUTION_FAILED"), True),
+        (NO_MEMORY + "retrying\n", False),
+        (WARNING, False),
+        ("tried an algorithm: CUDNN_STATUS_INTERNAL_ERROR\n", False),
+    ],
+)
+def test_exit_code_0_does_not_hide_failed_work(stderr, is_about_the_gpu):
+    assert bool(job_failure.gpu_errors_in(stderr, 0)) == is_about_the_gpu
+
+
+@pytest.mark.parametrize(
+    "survived",
+    [
+        NO_MEMORY,
+        "trying a smaller batch: CUDA error: out of memory\n",
+        "optional kernels are off: libcudart.so.11.0: cannot open shared object file\n",
+        raised("ImportError: fused.so: undefined symbol: cudaGetDriverEntryPoint"),
+        raised("RuntimeError: FlashAttention only supports Ampere GPUs or newer."),
+    ],
+)
+@pytest.mark.parametrize("ending", [CUDNN, LAUNCH, CUDNN.replace("Trace", "[rank1]: Trace") + LAUNCHER])
+def test_an_error_that_the_job_survived_does_not_explain_its_end(survived, ending):
+    assert errors_in(survived + ending) == errors_in(ending)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "error", "kind"),
+    [
+        ("Could not load library libcudnn_ops.so.9.", "DNN library initialization failed", "missing-library"),
+        ("thread: [1,0,0] Assertion `t < n` failed.", "CUBLAS_STATUS_EXECUTION_FAILED", "assertion"),
+    ],
+)
+def test_an_earlier_line_that_gives_the_reason_is_kept(earlier, error, kind):
+    assert kind in errors_in(f"{earlier}\n{raised(error)}")[1]
 
 
 def test_a_rank_that_the_launcher_ended_did_not_crash_in_cudnn(monkeypatch):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from stressgpu.diagnose.error_text.cuda_support import TURING, first_cuda_for, program_cuda
 from stressgpu.diagnose.error_text.steps.hardware import recovery_step
 from stressgpu.diagnose.error_text.steps.replay import how_to_replay, run_repro
-from stressgpu.diagnose.error_text.to_faults import failed_libraries, symptom_of
+from stressgpu.diagnose.error_text.to_faults import failed_libraries, kernel_crashes, symptom_of
 from stressgpu.diagnose.installation_checks.formatting import cuda_name, numbers
 from stressgpu.diagnose.rules.installation import (
     RESTART_THE_DRIVER,
@@ -42,7 +42,6 @@ _FIND_NAN = {
 }
 _SHOW_CAPABILITY = "`nvidia-smi --query-gpu=name,compute_cap --format=csv` shows its compute capability."
 _CUDNN_FOR_LARGE_HEADS = (9, 5)
-_KERNEL_CRASHES = {"illegal-address", "illegal-instruction", "launch-failed"}
 # The name and major version in a file name, such as libcudnn_ops.so.9 or cublas64_12.dll.
 _LIBRARY_FILE = re.compile(r"(?i)(cudnn|cublas|cudart)[a-z_]{0,40}(?:\.so\.|64_)(\d{1,2})\b")
 _LIBRARY_NAMES = {"cudnn": "cuDNN", "cublas": "cuBLAS", "cudart": "the runtime library of CUDA"}
@@ -179,7 +178,7 @@ def _application(facts: TextFacts) -> str:
             "them, run your program with `CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr`."
         )
     step = f"{TRY_THE_CPU} NVIDIA's compute-sanitizer finds kernels that access memory out of bounds."
-    if _KERNEL_CRASHES & set(map(symptom_of, facts.failures)):
+    if kernel_crashes(facts):
         step += " If the GPU is overclocked, also try its default clocks."
     return step
 
