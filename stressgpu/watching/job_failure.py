@@ -10,8 +10,6 @@ from msgspec.structs import replace
 from stressgpu.diagnose.error_text.proven_causes import MESSAGE_MEANINGS
 from stressgpu.diagnose.error_text.to_faults import (
     all_faults,
-    error_name,
-    is_start_up_symptom,
     program_faults,
     symptom_of,
     telemetry_faults,
@@ -36,8 +34,7 @@ _CRASHED_RANK = re.compile(
     r"Signal (?P<signal>\d+) \(\w+\) received by PID (?P<pid>\d+)|exited on signal (?P<mpi_signal>\d+) "
 )
 _TRACEBACK, _LAUNCHER_ERROR = "Traceback (most recent call last)", "ChildFailedError"
-# PyTorch puts the rank before each line of an exception that nothing caught.
-_UNCAUGHT_IN_RANK = re.compile(r"\[rank\d+\]: ?Traceback")
+_EXCEPTION = re.compile(f"{re.escape(_TRACEBACK)}|terminate called after throwing")
 _CHAINED = re.compile(r"(?:another exception occurred|cause of the following exception):\s*\Z")
 _WARNING_LINE = re.compile(r"^.*(?:Warning|WARNING|\bW\d{4} |\[W\d* ).*$", re.MULTILINE)
 _LAST_LINES = 100
@@ -50,13 +47,13 @@ _FATAL_SYMPTOMS = {
     "ecc",
     "link",
     "contained",
-    "assertion",
 }
-_FAILED_WORK_SYMPTOMS = {"execution", "internal", "mapping"}
-# The messages that would put the blame on software, but after which a program can carry on.
+_FAILED_WORK_SYMPTOMS = {"execution", "internal", "mapping", "no-handle", "no-context", "attention-failed"}
+_SURVIVABLE_SYMPTOMS = {"allocation", "driver"}
+# Without the three that are known to make later work fail.
 _SURVIVABLE_MESSAGES = {
     kind for kind, meaning in MESSAGE_MEANINGS.items() if SIDES[meaning.cause] == "software"
-} - _FATAL_SYMPTOMS
+} - {"assertion", "unsupported-gpu", "wrong-version"}
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -75,47 +72,44 @@ def _facts(text: str) -> TextFacts:
 def _last_error(stderr: str) -> str:
     """Returns the part that says why the job ended. A launcher prints its own traceback after its ranks'."""
     if _LAUNCHER_ERROR in stderr:
-        if uncaught := _UNCAUGHT_IN_RANK.search(stderr):
-            return stderr[uncaught.start() :]
-        return stderr[stderr.find(_TRACEBACK) :] if stderr.count(_TRACEBACK) > 1 else stderr
+        return stderr
     start = stderr.rfind(_TRACEBACK)
     while start > 0 and _CHAINED.search(stderr, max(0, start - 100), start):
         start = max(0, stderr.rfind(_TRACEBACK, 0, start))
     return stderr[start:] if start >= 0 else "\n".join(stderr.splitlines()[-_LAST_LINES:])
 
 
-def _without_survived_errors(facts: TextFacts, ending: TextFacts) -> TextFacts:
-    """Removes the errors that the job carried on after, so that they do not explain a later failure."""
-    if any(is_start_up_symptom(symptom) for _, symptom in program_faults(ending)):
-        return facts  # the reason for a failure to start is usually in an earlier line
-    last = set(map(error_name, ending.failures))
-    fatal = (each for each in facts.failures if symptom_of(each) in _FATAL_SYMPTOMS)
+def _may_be_hardware(facts: TextFacts) -> bool:
+    """Returns whether the text has an error that a faulty GPU can cause."""
+    symptoms = {symptom for _, symptom in program_faults(facts)}
+    return bool(symptoms & (_FATAL_SYMPTOMS | _FAILED_WORK_SYMPTOMS) or telemetry_faults(facts))
+
+
+def _without_survivable_errors(facts: TextFacts) -> TextFacts:
+    """Removes the errors that would put the blame on software, although a job can carry on after them."""
     return replace(
         facts,
-        failures=(*(each for each in fatal if error_name(each) not in last), *ending.failures),
-        messages={
-            kind: words
-            for kind, words in facts.messages.items()
-            if kind in ending.messages or kind not in _SURVIVABLE_MESSAGES
-        },
+        failures=tuple(each for each in facts.failures if symptom_of(each) not in _SURVIVABLE_SYMPTOMS),
+        messages={kind: words for kind, words in facts.messages.items() if kind not in _SURVIVABLE_MESSAGES},
     )
 
 
 def gpu_errors_in(stderr: str, exit_code: int) -> TextFacts | None:
-    """Returns the facts if the job ended with an error about the GPU. A warning or a handled error is not.
+    """Returns the facts if the job ended with an error about the GPU, or had one that hardware can cause.
 
-    A script or a pipe can exit with 0 although the program in it died, so some errors count even then.
+    The latter counts with any exit code, because a script or a pipe can exit with 0 after its program died.
     """
-    last_error = _last_error(_WARNING_LINE.sub("", stderr))
-    facts, ending = _facts(stderr), _facts(last_error)
+    facts, errors = _facts(stderr), _WARNING_LINE.sub("", stderr)
     if _FATAL_SYMPTOMS.intersection(map(symptom_of, facts.failures)):
-        has_failed = True
-    elif exit_code:
-        has_failed = bool(telemetry_faults(facts)) or any(each.kind != "crash" for each in all_faults(ending))
-    else:
-        symptoms = map(symptom_of, ending.failures)
-        has_failed = _TRACEBACK in last_error and not _FAILED_WORK_SYMPTOMS.isdisjoint(symptoms)
-    return _without_survived_errors(facts, ending) if has_failed else None
+        return _without_survivable_errors(facts)
+    exception = _EXCEPTION.search(errors)
+    has_failed = exception is not None and _may_be_hardware(_facts(errors[exception.start() :]))
+    if exit_code and not has_failed:
+        ending = all_faults(_facts(_last_error(errors)))
+        has_failed = bool(telemetry_faults(facts)) or any(fault.kind != "crash" for fault in ending)
+    if not has_failed:
+        return None
+    return _without_survivable_errors(facts) if _may_be_hardware(_facts(errors)) else facts
 
 
 def _shell_reports(signal_number: int, stderr: str) -> bool:

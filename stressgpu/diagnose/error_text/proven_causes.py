@@ -90,6 +90,8 @@ MESSAGE_MEANINGS = {
 }  # fmt: skip
 # Others are only likely: a lost GPU or link has a cause of its own, and an error counter may be old.
 _CERTAIN_TOPICS = ("xid-48", "remap-failed", "sram-failed")
+# Programs often carry on after these messages, so they explain no other failure.
+_ONLY_WITHOUT_A_FAULT = ("no-cuda-provider", "no-link-library")
 # These stop a call before its kernel starts, so they do not explain a text in which a kernel crashed.
 _CAUSES_THAT_CRASH_NO_KERNEL = ("gpu-memory-exhausted", "library-missing", "unsupported-operation")
 _REMARKS_THAT_IMPLY_A_GPU = {
@@ -164,8 +166,9 @@ def _from_installation_rules(facts: TextFacts, evidence: Evidence) -> Iterator[R
 
 
 def _from_messages(facts: TextFacts) -> Iterator[RuleResult]:
+    ignored = _ONLY_WITHOUT_A_FAULT if to_faults.all_faults(facts) or facts.kernel_log else ()
     for kind, words in facts.messages.items():
-        if kind in MESSAGE_MEANINGS:
+        if kind in MESSAGE_MEANINGS and kind not in ignored:
             cause, confidence, reason, step = MESSAGE_MEANINGS[kind]
             sentences = (to_faults.quote_message(words), reason)
             yield RuleResult(cause, confidence, sentences, step or step_for(cause, facts))

@@ -362,7 +362,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
         r"fatal exception: access violation|0xc0000005",
     ),
     # Code on the CPU divided an integer by zero. An old library can do so on a GPU that it does not know.
-    "division-by-zero": (r"floating.point exception(?= ?\(core dumped|: integer divide)", r"\bsigfpe\b"),
+    "division-by-zero": (r"floating.point exception(?= ?\(core dumped|: integer divide)", r"(?<=\()sigfpe\b"),
     # Signs of corrupted host memory: impossible states in code that does not use the GPU.
     "corruption": (
         r"most recent call first\):.{1,200}?garbage-collecting",
@@ -421,7 +421,7 @@ MESSAGES: dict[str, tuple[str, ...]] = {
     # The driver reports that a power cable is not connected.
     "power-cable": (
         r"does not have the necessary (?:external )?power cables",
-        r"(?<=: )insufficient (?:external )?power\b|because it is insufficiently powered",
+        r"(?<=: )insufficient external power|because it is insufficiently powered",
     ),
     # The GPU's record of its settings and errors cannot be read. Programs can still work.
     "inforom": (r"inforom is corrupted at gpu [\da-f:.]{7,16}(?<!\.)", r"(?<=: )corrupted inforom"),

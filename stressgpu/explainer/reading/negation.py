@@ -18,7 +18,7 @@ _DENIAL = r"\b(?:no|not|never|without|nor|neither|none|nothing|unlike|rul(?:e|ed
 # "might be", "I wonder if", "someone got"
 _GUESS = (
     r"\b(?:(?:could|might|may) be|maybe|perhaps|suspect\w*|guess|wonder\w*(?: if)?|whether|"
-    r"(?:sure|know) if|if (?:it|this|there) (?:was|were|is)|in case of|suggested|"
+    r"(?:sure|know) if|if (?:it|this|there) (?:was|were|is)|if you|in case of|suggested|"
     r"(?:i|we) (?:read|heard|expected)|"
     r"(?:others?|people|someone|somebody|friend|they) (?:\w+ )?(?:gets?|got|had|sa(?:w|ys?|id)|reports?))"
 )

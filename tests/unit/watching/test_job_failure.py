@@ -19,9 +19,11 @@ def raised(error):
 
 def errors_in(stderr):
     facts = job_failure.gpu_errors_in(stderr, 1)
-    return facts.failures, facts.messages
+    return [each.status or each.cuda_error for each in facts.failures], facts.messages
 
 
+ABORT = "terminate called after throwing an instance of 'c10::Error'\nwhat(): CUDNN_STATUS_EXECUTION_FAILED\n"
+UNKNOWN = raised("RuntimeError: CUDA error: unknown error")
 LAUNCH = raised("RuntimeError: CUDA error: unspecified launch failure")
 KEY_ERROR, NO_MEMORY = raised("KeyError: 'label'"), raised("torch.OutOfMemoryError: CUDA out of memory.")
 CUDNN, LAUNCHER = (
@@ -43,6 +45,7 @@ CUDNN, LAUNCHER = (
         (WARNING + CUDNN, True),
         (CUDNN + CHAINED + KEY_ERROR, True),
         (CUDNN + LAUNCHER, True),
+        (CUDNN + raised("RuntimeError: Connection closed by peer"), True),
         (ECC + LAUNCHER, True),
         (ECC + KEY_ERROR, True),
         ("main.cpp:12: CUDNN_STATUS_EXECUTION_FAILED\n", True),
@@ -57,10 +60,16 @@ def test_only_the_error_that_ended_the_job_counts(stderr, is_about_the_gpu):
     [
         (ECC + "done\n", True),
         (LAUNCH, True),
-        (raised("RuntimeError: CUDA error: device-side assert triggered"), True),
+        (CUDNN + KEY_ERROR, True),
+        (ABORT, True),
+        (UNKNOWN, True),
+        (raised("CUBLAS_STATUS_INTERNAL_ERROR when calling `cublasCreate(handle)`"), True),
+        (raised("Expected mha_graph->execute(handle).is_good() to be true, but got false"), True),
+        (raised("RuntimeError: CUDA error: device-side assert triggered"), False),
         (raised("RuntimeError: CUDA error: CUBLAS_STATUS_EXECUTION_FAILED"), True),
         (NO_MEMORY + "retrying\n", False),
         (WARNING, False),
+        ("Tip: if you see 'CUDA error: an illegal memory access was encountered', lower the size\n", False),
         ("tried an algorithm: CUDNN_STATUS_INTERNAL_ERROR\n", False),
     ],
 )
@@ -78,7 +87,7 @@ def test_exit_code_0_does_not_hide_failed_work(stderr, is_about_the_gpu):
         raised("RuntimeError: FlashAttention only supports Ampere GPUs or newer."),
     ],
 )
-@pytest.mark.parametrize("ending", [CUDNN, LAUNCH, CUDNN.replace("Trace", "[rank1]: Trace") + LAUNCHER])
+@pytest.mark.parametrize("ending", [CUDNN, LAUNCH, UNKNOWN, ABORT + LAUNCHER])
 def test_an_error_that_the_job_survived_does_not_explain_its_end(survived, ending):
     assert errors_in(survived + ending) == errors_in(ending)
 
@@ -87,6 +96,9 @@ def test_an_error_that_the_job_survived_does_not_explain_its_end(survived, endin
     ("earlier", "error", "kind"),
     [
         ("Could not load library libcudnn_ops.so.9.", "DNN library initialization failed", "missing-library"),
+        ("Could not load library libcudnn_cnn.so.9.", "GET was unable to find an engine", "missing-library"),
+        (NO_MEMORY, "ncclRemoteError: A call failed", "out-of-memory"),
+        ("CUDA capability sm_86 is not compatible with the current PyTorch", CUDNN, "unsupported-gpu"),
         ("thread: [1,0,0] Assertion `t < n` failed.", "CUBLAS_STATUS_EXECUTION_FAILED", "assertion"),
     ],
 )
