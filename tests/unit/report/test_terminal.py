@@ -1,5 +1,6 @@
 """The lines that each command prints when it ends."""
 
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from stressgpu.model import events
 from stressgpu.model.causes import SIDES
 from stressgpu.model.report import Notice
 from stressgpu.report import wording
+from stressgpu.report.files import as_json
 from stressgpu.report.sections import repro_tries
 from stressgpu.report.terminal import summary
 from tests.support.event_builders import card
@@ -37,7 +39,8 @@ def headline(report):
 
 def test_the_output_ends_with_the_findings_the_verdict_and_the_files(tmp_path):
     report, _ = viewed(lines_of(STORED / "triage"))
-    (tmp_path / "bundle.zip").touch()
+    with zipfile.ZipFile(tmp_path / "bundle.zip", "w") as archive:
+        archive.writestr("report.json", as_json(report))
     *lines, blank, verdict, html, markdown, bundle = printed(report, tmp_path)
     assert (blank, verdict[:31]) == ("", "SIMULATED FAIL (software) after")
     assert ("report.html" in html, "report.md" in markdown, "bundle.zip" in bundle) == (True, True, True)
