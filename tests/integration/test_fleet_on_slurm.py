@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -98,7 +99,8 @@ def test_nodes_that_die_fail_to_start_a_burn_or_do_not_exist(slurm, run_json, mo
 @pytest.mark.parametrize(
     ("options", "states", "reason"),
     [
-        ("--partition brief", ["never-started"] * 2, "PartitionTimeLimit"),
+        # Slurm says PartitionConfig at first, and PartitionTimeLimit after its next scheduling pass.
+        ("--partition brief", ["never-started"] * 2, "Partition(Config|TimeLimit)"),
         (
             "--partition first -b now+1hour --wait-minutes 0.01",
             ["never-started", "refused"],
@@ -109,7 +111,7 @@ def test_nodes_that_die_fail_to_start_a_burn_or_do_not_exist(slurm, run_json, mo
 def test_jobs_that_would_never_start_are_cancelled(slurm, run_json, options, states, reason):
     result = run_json("fleet", "--nodes", "gpu[1-2]", *options.split())
     assert (result.code, [state for _, _, state in result.rows]) == (INCOMPLETE, states)
-    assert reason in result.reasons("gpu1") and slurm.queue() == {}
+    assert re.search(reason, result.reasons("gpu1")) and slurm.queue() == {}
 
 
 def test_options_that_slurm_refuses_for_every_node_are_invalid_arguments(slurm, command):

@@ -164,6 +164,17 @@ def test_a_failed_job_does_not_pass_even_if_its_journal_passes(scripted, run_jso
         assert run_json("report", *paths).rows == result.rows
 
 
+@pytest.mark.parametrize(
+    "reason", ["PartitionConfig", "PartitionTimeLimit", "InvalidAccount", "QOSMaxWallDurationPerJobLimit"]
+)
+def test_a_job_that_can_never_start_is_cancelled_at_once_with_slurms_reason(scripted, reason):
+    scripted.queue, scripted.journal = [f"PENDING 0 brief {reason}"], None
+    result = scripted.fleet()
+    assert result.rows == [("a", "incomplete", "never-started")]
+    assert (scripted.count("squeue"), scripted.count("scancel")) == (1, 1)
+    assert result.reasons("a") == f"The job never started: Slurm's reason was {reason}."
+
+
 def test_a_fault_is_reported_even_if_the_node_then_fails(scripted):
     scripted.queue, scripted.journal = ["NODE_FAIL 0 main None"], burn("a", memory_fault("a"), end=None)
     result = scripted.fleet()
